@@ -1,0 +1,1 @@
+"""How diverse must training data be, and in which way?"""
