@@ -1,0 +1,1 @@
+"""What `datasets.load_dataset` and `evaluate.load` hand to users."""

@@ -1,0 +1,1 @@
+"""The small-scale data model of *Stats or Facts*: its options, world, sampler, scores and oracle."""

@@ -1,0 +1,106 @@
+"""An SSDM world: the chains, slots, exposure mask and fact frequencies from which rows are drawn.
+
+A template is a Markov chain over generic tokens and two slots, one in each half of the row. A fact is a source
+token and its target, which fill the slots:
+
+    g0 g2 s17 g2 g1 | g1 g0 g0 t17 g2
+
+Generic tokens have the lowest ids, then come the sources, then the targets. The exposure mask says which facts are
+trained in which templates; every other pair is out of distribution.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from hf_diversity.seeds import stream
+from hf_diversity.ssdm.options import WorldOptions
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    options: WorldOptions
+    chains: Float[np.ndarray, "template generic generic"]
+    slots: Int[np.ndarray, "template 2"]
+    exposure: Bool[np.ndarray, "template fact"]
+    fact_frequencies: Float[np.ndarray, " fact"]
+
+    @classmethod
+    def from_options(cls, options: WorldOptions) -> "World":
+        """Each part has its own random stream, so changing `div` or `structure` leaves the other parts as they are."""
+        num_templates, num_facts, num_generic = options.shape
+        half = options.seq_len // 2
+
+        own_chains = options.chains or stream(options.seed, "chains").dirichlet(
+            np.ones(num_generic), (options.num_chains, num_generic)
+        )
+        chains = np.array(own_chains, dtype=float)
+        chains /= chains.sum(-1, keepdims=True)
+
+        rng = stream(options.seed, "slots")
+        drawn_slots = np.stack([rng.permutation(half), half + rng.permutation(half)], 1)[: options.num_slots]
+        slots = np.array(options.slots or drawn_slots)
+
+        exposure = np.array(options.exposure or _balanced_exposure(options), dtype=bool)
+        exposure[:, : options.num_celebrities] = True
+
+        weights = np.arange(1.0, num_facts + 1) ** -options.zipf_exponent
+        per_template = np.arange(num_templates)
+        return cls(
+            options,
+            chains=chains[per_template % len(chains)],
+            slots=slots[per_template % len(slots)],
+            exposure=exposure,
+            fact_frequencies=weights / weights.sum(),
+        )
+
+    @cached_property
+    def stationary(self) -> Float[np.ndarray, "template generic"]:
+        """Where each chain starts. Of several stationary distributions this is the one of least norm."""
+        size = self.chains.shape[-1]
+        balance = np.concatenate([self.chains.mT - np.eye(size), np.ones((len(self.chains), 1, size))], 1)
+        solution = np.linalg.pinv(balance, rtol=1e-12)[..., -1]
+        solution[solution < 1e-12] = 0
+        return solution / solution.sum(-1, keepdims=True)
+
+    @property
+    def sources(self) -> Int[np.ndarray, " fact"]:
+        _, num_facts, num_generic = self.options.shape
+        return num_generic + np.arange(num_facts)
+
+    @property
+    def targets(self) -> Int[np.ndarray, " fact"]:
+        return self.sources + len(self.sources)
+
+    @property
+    def splits(self) -> dict[str, Bool[np.ndarray, "template fact"]]:
+        """The splits that exist, each with the template-fact pairs that it draws from."""
+        splits = {"train": self.exposure, "test_id": self.exposure}
+        if not self.exposure.all():
+            splits["test_ood"] = ~self.exposure
+        if self.options.num_chains > 1 and self.options.num_slots > 1:
+            splits["test_structural_ood"] = np.ones_like(self.exposure)
+        return splits
+
+
+def _balanced_exposure(options: WorldOptions) -> Bool[np.ndarray, "template fact"]:
+    """Give each fact an order of the templates, and expose it to the first `div` of them.
+
+    So a higher `div` only adds exposures. Facts are taken in blocks of `num_templates`, whose orders form a random
+    Latin square, so at any `div` the templates' loads differ by at most one fact.
+    """
+    num_templates, num_facts, _ = options.shape
+    assert options.div
+    rng, ranks = stream(options.seed, "exposure"), np.arange(num_templates)
+    orders = []
+    for start in range(0, num_facts, num_templates):
+        size = min(num_templates, num_facts - start)
+        if size == num_templates:
+            shifts = rng.permutation(num_templates)
+        else:  # a short last block moves on by its own size, so that it tiles the templates evenly
+            shifts = ranks * size + ranks * size // math.lcm(size, num_templates)
+        orders.append(rng.permutation(num_templates)[(np.arange(size)[:, None] + shifts) % num_templates])
+    return (np.concatenate(orders).argsort(1) < round(options.div * num_templates)).T

@@ -1,0 +1,5 @@
+from hf_diversity.hub import ssdm_metrics
+
+
+class LossPos(ssdm_metrics.LossPos):
+    pass
