@@ -1,1 +1,28 @@
-"""How diverse must training data be, and in which way?"""
+"""How diverse must training data be, and in which way?
+
+The names below are imported when first used, so that importing the package, or asking for `--help`, loads no torch.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "InputError": "options",
+    "SSDMCallback": "training.callback",
+    "SSDMRows": "training.ssdm_task",
+    "complete": "evaluation.rollout",
+    "load_results": "runs",
+    "ssdm_tokenizer": "ssdm.tokenizer",
+    "sweep": "training.sweep",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Getting outputs from models, and turning them into recorded scores."""

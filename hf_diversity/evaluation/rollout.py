@@ -1,0 +1,80 @@
+"""Complete prompts with a causal language model, token by token.
+
+Sampling inverts the model's distribution at a given uniform number, so a completion is a function of the model, the
+prompt and its noise: it does not depend on the batch, the device's generator or the other runs of a stack.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from hf_diversity.options import InputError
+from hf_diversity.seeds import stream
+from hf_diversity.ssdm.inputs import Columns
+
+CACHE_FIELDS = ("cache", "past_key_values", "cache_params")  # by model family and transformers version
+
+
+class Completions(NamedTuple):
+    sequences: Int[Tensor, "*row position"]
+    """The prompts, followed by the model's tokens."""
+    logits: Float[Tensor, "*row step vocab"]
+    """The output that chose each of those tokens."""
+
+
+def roll_out(
+    model: Callable[..., Any], prompts: Int[Tensor, "*row prompt"], noise: Float[Tensor, "*row step"], greedy: bool
+) -> Completions:
+    """One new token for each step of `noise`. A model that returns no cache is shown the whole sequence each time."""
+    sequences, cache, steps = prompts, {}, []
+    for uniform in noise.unbind(-1):
+        output = model(input_ids=sequences[..., -1:] if cache else sequences, use_cache=True, **cache)
+        cache = {field: output[field] for field in CACHE_FIELDS if field in output}
+        logits = output["logits"][..., -1, :].float()
+        if greedy:
+            token = logits.argmax(-1)
+        else:
+            cumulative = logits.softmax(-1).cumsum(-1)
+            token = (cumulative[..., :-1] <= uniform[..., None] * cumulative[..., -1:]).sum(-1)
+        sequences = torch.cat([sequences, token[..., None]], -1)
+        steps.append(logits)
+    return Completions(sequences, torch.stack(steps, -2))
+
+
+def sampling_noise(seed: int, num_rows: int, num_steps: int) -> Float[Tensor, "row step"]:
+    return torch.from_numpy(stream(seed, "roll-out").random((num_rows, num_steps), dtype="float32"))
+
+
+@torch.no_grad()
+def complete(model: Any, rows: Any, *, greedy: bool = False, seed: int = 0, batch_size: int = 256) -> Completions:
+    """Let any transformers causal LM write the second half of each SSDM row.
+
+    It samples at temperature 1 from the whole vocabulary, unless `greedy`; the model's generation config plays no part.
+    Pass the result's `sequences` to a metric as `predictions`, and its `logits` as `logits`.
+    """
+    columns = Columns(rows)
+    num_rows, length = columns["input_ids"].shape
+    vocab_size = int(columns["num_generic"][0] + 2 * columns["num_facts"][0])
+    config = model.config.get_text_config()
+    for field, needed in (("vocab_size", vocab_size), ("max_position_embeddings", length - 1)):
+        if 0 < (has := getattr(config, field, None) or needed) < needed:
+            raise InputError(f"the model's {field} is {has}, but these rows need {needed}; use rows of its own world")
+
+    forward = model
+    if "logits_to_keep" in inspect.signature(model.forward).parameters:
+        forward = functools.partial(model, logits_to_keep=1)
+    prompts, noise = columns["input_ids"][:, : length // 2], sampling_noise(seed, num_rows, length // 2)
+    was_training, batches = model.training, []
+    try:
+        model.eval()
+        for batch in zip(prompts.split(batch_size), noise.split(batch_size), strict=True):
+            completions = roll_out(forward, batch[0].to(model.device), batch[1].to(model.device), greedy)
+            batches.append([part.cpu() for part in completions])
+    finally:
+        model.train(was_training)
+    return Completions(*map(torch.cat, zip(*batches, strict=True)))

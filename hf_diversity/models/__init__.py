@@ -1,0 +1,1 @@
+"""The models that the recipes train from scratch."""

@@ -1,0 +1,1 @@
+"""Training: one run under `Trainer`, or a grid of runs in stacks."""
