@@ -1,0 +1,144 @@
+"""The parts that every figure is made of: a grid of panels, curves with their spread, heatmaps and reference lines."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import LinearSegmentedColormap, Normalize, PowerNorm, to_hex
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from hf_diversity.report.settings import Curves, Setting
+from hf_diversity.report.tasks import ID, OOD, STRUCTURAL, Metric
+
+STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "axes.titlesize": 10.5,
+    "axes.titley": 1.0,  # a fixed place saves measuring every panel
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.titlesize": 13,
+    "figure.titleweight": "bold",
+    "legend.frameon": False,
+    "text.parse_math": False,  # a $ in an option's value is a dollar sign
+}
+RED, ORANGE, GREEN, BLUE, PURPLE, GREY = "#d1342f", "#eb9a1e", "#3f9e63", "#1f66c1", "#8552a8", "#6b7078"
+SPLIT_LINES = {ID: "--", OOD: "-", STRUCTURAL: ":"}
+SPLIT_COLOURS = {ID: GREY, OOD: BLUE, STRUCTURAL: PURPLE}
+
+
+def panels(title: str, num_rows: int, num_columns: int, size: tuple[float, float] = (3.5, 2.6)) -> tuple[Figure, Any]:
+    """A titled figure and its axes, indexed by row and column. `size` is one panel's, in inches."""
+    width = max(6.5, size[0] * num_columns)
+    figure = Figure(figsize=(width, size[1] * num_rows + 0.9), layout="constrained")
+    figure.suptitle(textwrap.fill(title, int(width * 8.5)))
+    return figure, figure.subplots(num_rows, num_columns, squeeze=False)
+
+
+def ramp(count: int) -> list[str]:
+    """Colours for ordered values, from red for the lowest to blue for the highest."""
+    colours = LinearSegmentedColormap.from_list("ramp", [RED, ORANGE, GREEN, BLUE])
+    return [to_hex(colours(place)) for place in np.linspace(1, 0, count)[::-1]]
+
+
+def legend(figure: Figure, max_columns: int = 6) -> None:
+    """One legend below the panels, with each label once."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= {label: handle for label, handle in zip(labels, handles, strict=True) if label not in entries}
+    if entries:
+        num_columns = math.ceil(len(entries) / math.ceil(len(entries) / max_columns))
+        figure.legend(entries.values(), entries.keys(), loc="outside lower center", ncols=num_columns)
+
+
+def key(axes: Axes, label: str, color: str = "black", **style: Any) -> None:
+    """A legend entry for a kind of line."""
+    axes.plot([], [], label=label, color=color, **style)
+
+
+def band(axes: Axes, places: Any, values: Float[np.ndarray, "seed place"], colour: str, **style: Any) -> None:
+    """The mean over seeds as a line, and their range as a shade. Infinite values leave a gap."""
+    values = np.where(np.isfinite(values), values, np.nan)
+    style.setdefault("marker", "o" if len(places) == 1 else None)
+    axes.plot(places, values.mean(0), color=colour, **style)
+    if len(values) > 1:
+        axes.fill_between(places, values.min(0), values.max(0), color=colour, alpha=0.16, linewidth=0)
+
+
+def curve(axes: Axes, curves: Curves, colour: str, **style: Any) -> None:
+    """A score over training."""
+    trained = curves.steps > 0
+    band(axes, curves.steps[trained], curves.values[:, trained], colour, **style)
+
+
+def points(axes: Axes, places: Any, samples: Sequence[np.ndarray], colour: str, **style: Any) -> None:
+    """A line through the means of `samples`, which may have different numbers of seeds, and their range."""
+    summaries = [[each.min(), each.mean(), each.max()] if len(each) else [np.nan] * 3 for each in samples]
+    lowest, mean, highest = np.where(np.isfinite(summaries), summaries, np.nan).T
+    axes.plot(places, mean, color=colour, marker="o", markersize=4, **style)
+    axes.fill_between(places, lowest, highest, color=colour, alpha=0.16, linewidth=0)
+
+
+def step_axis(axes: Axes, label: bool = True) -> None:
+    if not axes.dataLim.x1 > 0:  # nothing is drawn, and a log scale needs a positive range
+        axes.set_xlim(1, 10)
+    axes.set_xscale("log")
+    first, last = axes.get_xlim()
+    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if last > 300 * first else (1, 3), numticks=12))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: short_count(step)))
+    if label:
+        axes.set_xlabel("Training step")
+
+
+def score_axis(axes: Axes, metric: Metric, settings: Iterable[Setting] = ()) -> None:
+    """Label and scale the y axis, and draw chance if `settings` agree on it."""
+    if metric.chance and len(levels := {metric.chance(setting.options) for setting in settings}) == 1:
+        axes.axhline(levels.pop(), color=GREY, linewidth=0.9, linestyle=(0, (1, 2)), label="chance", zorder=1)
+    axes.set_ylabel(metric.label)
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    axes.grid(axis="y", color="#eceef1")
+    axes.set_axisbelow(True)
+    if metric.is_share:
+        axes.set_ylim(-0.04, 1.06)
+        axes.set_yticks([0, 0.5, 1])
+
+
+def colour_scale(metric: Metric, drawn: Iterable[Curves]) -> ScalarMappable:
+    """One scale for several heatmaps. That of a loss is stretched near 0, where the differences are."""
+    if metric.is_share:
+        return ScalarMappable(Normalize(0, 1), "viridis")
+    means = np.concatenate([[0], *(curves.values.mean(0)[curves.steps > 0] for curves in drawn)])
+    return ScalarMappable(PowerNorm(0.5, 0, means[np.isfinite(means)].max() or 1), "magma")
+
+
+def heatmap(axes: Axes, rows: Mapping[str, Curves], scale: ScalarMappable) -> None:
+    """The mean over seeds, with a strip for each of `rows`, from the bottom up. Each strip has its own steps."""
+    norm: Any = scale.norm
+    for index, curves in enumerate(rows.values()):
+        if (trained := curves.steps > 0).any():
+            logs = np.log(curves.steps[trained])
+            edges = np.exp([logs[0] - 0.1, *(logs[1:] + logs[:-1]) / 2, logs[-1] + 0.1])
+            means = np.nan_to_num(curves.values.mean(0)[trained], nan=np.nan, posinf=norm.vmax)
+            axes.pcolormesh(edges, [index - 0.5, index + 0.5], means[None], cmap=scale.cmap, norm=norm)
+    every = math.ceil(len(rows) / 10)
+    axes.set_yticks(range(0, len(rows), every), list(rows)[::every])
+    axes.set_facecolor("#dfe2e6")
+
+
+def colour_bar(figure: Figure, scale: ScalarMappable, beside: Any, label: str) -> None:
+    figure.colorbar(scale, ax=beside, label=textwrap.fill(label, 22), ticks=MaxNLocator(4), aspect=14, pad=0.015)
+
+
+def short_count(count: float) -> str:
+    """Such as 300, 3k or 2.5M."""
+    for size, suffix in ((1e6, "M"), (1e3, "k")):
+        if count >= size:
+            return f"{count / size:.3g}{suffix}"
+    return f"{count:g}"

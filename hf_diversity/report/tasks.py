@@ -1,0 +1,76 @@
+"""What a report needs to know about a task. To report on a new task, add its description to `TASKS`."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Config = Mapping[str, Any]
+ID, OOD, STRUCTURAL = "test_id", "test_ood", "test_structural_ood"
+SPLIT_NAMES = {ID: "ID", OOD: "OOD", STRUCTURAL: "structural OOD"}
+
+
+@dataclass(frozen=True)
+class Metric:
+    label: str
+    is_share: bool = False
+    """It lies in [0, 1], and more is better. Other metrics get an open scale."""
+    chance: Callable[[Config], float] | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    title: str
+    axis: str = ""
+    """The option that the task is about. Figures run over it whenever it varies."""
+    axis_name: str = ""
+    axis_label: str = ""
+    main_metrics: tuple[str, ...] = ()
+    """The metrics of a sweep's table. The first is the headline."""
+    metrics: Mapping[str, Metric] = field(default_factory=dict)
+    """The metrics that are drawn. Without any, all are."""
+    split_meanings: Mapping[str, str] = field(default_factory=dict)
+    named_by: tuple[str, ...] = ()
+    """Options that name a setting better than those that follow from them."""
+
+    def metric(self, name: str) -> Metric:
+        return self.metrics.get(name) or Metric(name, is_share=name.startswith("acc"))
+
+
+SSDM = Task(
+    title="Facts in templates (SSDM)",
+    axis="div",
+    axis_name="DIV",
+    axis_label="DIV (share of templates per fact)",
+    main_metrics=("acc_fact", "acc_pos", "loss_stat"),
+    metrics={
+        "acc_fact": Metric("Factual recall", True, lambda config: 1 / config["num_facts"]),
+        "acc_pos": Metric("Position accuracy", True),
+        "acc_pos_target": Metric("Any fact token in the slot", True),
+        "acc_mem": Metric("A target trained in this template", True),
+        "loss_fact": Metric("Factual loss", chance=lambda config: math.log(config["num_facts"])),
+        "loss_pos": Metric("Position loss"),
+        "loss_stat": Metric("Statistical loss"),
+        "loss_stat_reverse": Metric("Statistical loss, reverse KL"),
+    },
+    split_meanings={
+        ID: "facts in their training templates",
+        OOD: "the same facts in other templates",
+        STRUCTURAL: "one template's chain with another's slots",
+    },
+    named_by=("structure",),
+)
+
+TASKS = {"ssdm": SSDM}
+
+
+def task_of(config: Config) -> Task:
+    """A task without a description is still reported, under its metrics' own names."""
+    name = str(config.get("task", "Runs"))
+    return TASKS.get(name) or Task(name)
+
+
+def split_name(split: str) -> str:
+    """Such as `OOD`, or `OOD facts 0-2` for a group."""
+    whole, _, group = split.partition("/")
+    return f"{SPLIT_NAMES.get(whole, whole)} {group.replace('_', ' ')}".strip()
