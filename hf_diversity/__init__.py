@@ -7,13 +7,17 @@ import importlib
 from typing import Any
 
 _HOMES = {
+    "BayesOracle": "ssdm.oracle",
     "InputError": "options",
+    "RelativeGPT2Config": "models.relative",
+    "RelativeGPT2LMHeadModel": "models.relative",
     "SSDMCallback": "training.callback",
-    "SSDMRows": "training.ssdm_task",
     "complete": "evaluation.rollout",
+    "head_ablation": "analysis.ablation",
     "load_results": "runs",
+    "silhouettes": "analysis.clustering",
     "ssdm_tokenizer": "ssdm.tokenizer",
-    "sweep": "training.sweep",
+    "sweep": "sweeps",
 }
 __all__ = list(_HOMES)
 

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -37,6 +37,11 @@ class Options(BaseModel):
                 raise InputError(str(cause)) from None
             field, demand = first["loc"][0], first["msg"].replace("Input should", "it should")
             raise InputError(f"{field}={first['input']!r:.80} will not do: {demand}") from None
+
+    @classmethod
+    def take(cls, options: dict[str, Any]) -> Self:
+        """Build from those of `options` that are this class's fields, and remove them."""
+        return cls(**{name: options.pop(name) for name in cls.model_fields if name in options})
 
     def settle(self, **values: Any) -> None:
         """For validators: fill in fields that follow from the others, so that equal settings compare equal."""

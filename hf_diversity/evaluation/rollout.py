@@ -50,6 +50,13 @@ def sampling_noise(seed: int, num_rows: int, num_steps: int) -> Float[Tensor, "r
     return torch.from_numpy(stream(seed, "roll-out").random((num_rows, num_steps), dtype="float32"))
 
 
+def check_fits(model: Any, vocab_size: int, length: int) -> None:
+    config = model.config.get_text_config()
+    for field, needed in (("vocab_size", vocab_size), ("max_position_embeddings", length - 1)):
+        if 0 < (has := getattr(config, field, None) or needed) < needed:
+            raise InputError(f"the model's {field} is {has}, but these rows need {needed}; use rows of its own world")
+
+
 @torch.no_grad()
 def complete(model: Any, rows: Any, *, greedy: bool = False, seed: int = 0, batch_size: int = 256) -> Completions:
     """Let any transformers causal LM write the second half of each SSDM row.
@@ -60,10 +67,7 @@ def complete(model: Any, rows: Any, *, greedy: bool = False, seed: int = 0, batc
     columns = Columns(rows)
     num_rows, length = columns["input_ids"].shape
     vocab_size = int(columns["num_generic"][0] + 2 * columns["num_facts"][0])
-    config = model.config.get_text_config()
-    for field, needed in (("vocab_size", vocab_size), ("max_position_embeddings", length - 1)):
-        if 0 < (has := getattr(config, field, None) or needed) < needed:
-            raise InputError(f"the model's {field} is {has}, but these rows need {needed}; use rows of its own world")
+    check_fits(model, vocab_size, length)
 
     forward = model
     if "logits_to_keep" in inspect.signature(model.forward).parameters:

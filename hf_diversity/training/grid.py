@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
@@ -52,6 +53,15 @@ def place(configs: Sequence[RunConfig], output_dir: Path) -> dict[RunConfig, Run
         run.check(config)
         runs[config] = run
     return runs
+
+
+def my_share(configs: Sequence[RunConfig], shard: str | None) -> Sequence[RunConfig]:
+    """The runs of shard `i/n`, and among those the ones of this process under `accelerate launch`."""
+    match = re.fullmatch(r"(\d+)/(\d+)", shard or "0/1")
+    if not match or int(match[1]) >= int(match[2]):
+        raise InputError(f"shard={shard!r} is no share; use i/n with i from 0 to n - 1, such as 0/4")
+    rank, num_processes = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    return configs[int(match[1]) :: int(match[2])][rank::num_processes]
 
 
 def varied_options(configs: Sequence[RunConfig]) -> list[str]:

@@ -13,6 +13,7 @@ from hf_diversity.ssdm.options import WorldOptions
 class RunConfig(ModelOptions):
     TASK_CLASS: ClassVar[str]
     NAMED_BY: ClassVar[tuple[str, ...]]  # the options that every run folder's name shows
+    STACKS_OVER: ClassVar[tuple[str, ...]]  # the options that change neither a tensor's shape nor the optimiser
 
     seed: int = Field(0, ge=0)
     """Seed of the data and the initial weights."""
@@ -37,6 +38,13 @@ class RunConfig(ModelOptions):
     num_evals: int = Field(24, ge=1, le=10_000)
     """Evaluations, at log-spaced steps that end with the last."""
 
+    @property
+    def stack_key(self) -> tuple[object, ...]:
+        """Runs with equal keys can be trained as one stack."""
+        return tuple(
+            value for name, value in self if name not in ("seed", "init_from", "init_parts", *self.STACKS_OVER)
+        )
+
 
 class ExamOptions(WorldOptions):
     test_size: int = Field(256, ge=1, le=1_000_000)
@@ -48,6 +56,7 @@ class ExamOptions(WorldOptions):
 class SSDMRun(RunConfig, DecoderOptions, ExamOptions):
     TASK_CLASS = "hf_diversity.training.ssdm_task:SSDMTask"
     NAMED_BY = ("structure", "div", "seed")
+    STACKS_OVER = tuple(WorldOptions.model_fields.keys() - {"num_facts", "num_generic", "seq_len"})
 
     task: Literal["ssdm"] = "ssdm"
     """What is trained on what."""

@@ -1,0 +1,50 @@
+"""The `hf-diversity` command. Each subcommand declares its flags, and imports its work only when it has read them."""
+
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from hf_diversity.flags import Parser, run_command
+from hf_diversity.options import unknown
+
+
+def sweep(parser: Parser, arguments: Sequence[str]) -> None:
+    """Train a grid of runs. An option with several values is an axis."""
+    from hf_diversity import sweeps
+    from hf_diversity.training.grid import PRESETS
+    from hf_diversity.training.options import TASKS, SweepLaunch
+
+    parser.add_flag("preset", f"The settings to start from: {', '.join(sorted(PRESETS))}. Default: quick.", "*")
+    parser.add_flag("config", "A YAML file of options, in which a list is an axis. Flags win over it.")
+    parser.add_options("the runs", TASKS.values(), "*")
+    parser.add_options("how they are carried out", [SweepLaunch])
+    sweeps.sweep(**parser.read(arguments))
+
+
+def report(parser: Parser, arguments: Sequence[str]) -> None:
+    """Write the HTML page and the figures of a run or a sweep."""
+    parser.add_argument("folder", type=Path, help="The output_dir of a recipe or a sweep.")
+    options = parser.read(arguments)
+    from hf_diversity.report.build import write_report
+
+    print(f"Report: {write_report(**options)}")
+
+
+COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
+    command.__name__: command for command in (sweep, report)
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    run_command(lambda: _dispatch(name, rest))
+
+
+def _dispatch(name: str, arguments: Sequence[str]) -> None:
+    if name in ("-h", "--help"):
+        lines = (f"  {name:<10} {command.__doc__}" for name, command in COMMANDS.items())
+        print("usage: hf-diversity COMMAND [--help] ...", "", *lines, sep="\n")
+    elif name in COMMANDS:
+        COMMANDS[name](Parser(prog=f"hf-diversity {name}", description=COMMANDS[name].__doc__), arguments)
+    else:
+        raise unknown("command", name, COMMANDS)

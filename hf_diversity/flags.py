@@ -1,0 +1,96 @@
+"""Flat command-line flags, and a YAML file of the same names, for the fields of options classes.
+
+Values stay text here; the options classes convert and check them.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+
+from hf_diversity.options import InputError, Options, unknown
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **settings)
+        self.names: list[str] = []
+
+    def add_options(self, title: str, kinds: Iterable[type[Options]], nargs: str = "?") -> None:
+        """A flag for each field that has none yet. `nargs="*"` lets each take several values."""
+        group = self.add_argument_group(title)
+        for name, field in (item for kind in kinds for item in kind.model_fields.items()):
+            if name not in self.names:
+                text = field.description or ""
+                if field.default is not None and not field.is_required():
+                    text += f" Default: {str(field.default).lower() if field.annotation is bool else field.default}."
+                self.add_flag(name, text, "*" if "list" in str(field.annotation) else nargs, group)
+
+    def add_flag(self, name: str, text: str, nargs: str = "?", group: Any = None) -> None:
+        """A flag without a value, such as --greedy, means true."""
+        self.names.append(name)
+        bare = {"const": True} if nargs == "?" else {}
+        (group or self).add_argument(f"--{name}", nargs=nargs, metavar="X", help=text.replace("%", "%%"), **bare)
+
+    def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
+        """The given options. Flags win over the file that --config names."""
+        arguments = [_underscored(argument) for argument in (sys.argv[1:] if arguments is None else arguments)]
+        namespace, rest = self.parse_known_args(arguments)
+        for argument in rest:
+            if argument.startswith("-"):
+                raise unknown("option", argument.lstrip("-").partition("=")[0], self.names)
+            raise InputError(f"{argument!r} belongs to no option; each option of {self.prog} takes one value")
+        given = {name: _single(value) for name, value in vars(namespace).items()}
+        return (read_yaml(Path(str(given.pop("config")))) if "config" in given else {}) | given
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}; see {self.prog} --help")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(path.read_bytes(), _UniqueKeys)
+    except (OSError, yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"cannot read {path}: {' '.join(str(error).split())}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path} must hold lines of `option: value`, such as `div: 0.2`")
+    return content
+
+
+def run_command(command: Callable[[], object]) -> None:
+    """Run a command line's work, with a user's mistake as one line and no traceback."""
+    try:
+        command()
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        print("\nStopped. The same command goes on from where this one last saved.", file=sys.stderr)
+        sys.exit(130)
+
+
+class _UniqueKeys(yaml.SafeLoader):
+    """Keys in any letter case. YAML would let the later of two equal keys win in silence."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        options = {}
+        for key, value in node.value:
+            name = str(self.construct_object(key)).lower().replace("-", "_")
+            if name in options:
+                raise yaml.YAMLError(f"line {key.start_mark.line + 1} gives {name} a second time")
+            options[name] = self.construct_object(value, deep=True)
+        return options
+
+
+def _underscored(argument: str) -> str:
+    """--max-steps is --max_steps, as in transformers."""
+    flag, equals, value = argument.partition("=")
+    return f"--{flag[2:].replace('-', '_')}{equals}{value}" if flag.startswith("--") else argument
+
+
+def _single(value: Any) -> Any:
+    if isinstance(value, list) and len(value) <= 1:
+        return value[0] if value else True
+    return value

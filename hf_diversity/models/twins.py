@@ -1,0 +1,72 @@
+"""A model's twin: transformers' own forward pass, with attention and GELU swapped for forms that suit a stack.
+
+The model itself is left alone, so what is saved is always a stock model.
+"""
+
+import copy
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from transformers import AttentionInterface
+from transformers.activations import NewGELUActivation
+
+from hf_diversity.kernels.cpu_attention import MAX_HEAD_DIM, Attention, Heads
+from hf_diversity.kernels.cpu_pointwise import Gelu
+
+Bias = Float[Tensor, "batch 1 1 position"]  # transformers passes a mask of four axes through, and makes no other
+SWAPS_ATTENTION = ("gpt2", "bert")
+
+
+def cpu_twin(model: Any) -> Any:
+    """For one model on a CPU."""
+    return _twin(model, "hf_diversity_cpu", _cpu_attention, CpuGelu())
+
+
+def vmap_twin(model: Any) -> Any:
+    """For `torch.vmap` and CUDA graphs: no fused attention, and nothing that waits for the device."""
+    return _twin(model, "hf_diversity_vmap", _plain_attention, torch.nn.GELU("tanh"))
+
+
+class CpuGelu(torch.nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return Gelu.apply(inputs)
+
+
+def _twin(model: Any, name: str, attention: Any, gelu: torch.nn.Module) -> Any:
+    twin = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+    if twin.config.model_type in SWAPS_ATTENTION:
+        AttentionInterface.register(name, attention)
+        twin.config._attn_implementation = name
+    for path, module in list(twin.named_modules()):
+        if isinstance(module, NewGELUActivation):
+            twin.set_submodule(path, gelu)
+    return twin
+
+
+def _plain_attention(
+    module: Any, query: Heads, key: Heads, value: Heads, bias: Bias | None, scaling: float, dropout: float = 0, **_: Any
+) -> tuple[Tensor, None]:
+    scores = (query * scaling) @ key.mT
+    if bias is not None:
+        scores = scores + bias
+    if module.is_causal and query.shape[-2] > 1:
+        future = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device)
+        scores = scores.masked_fill(future.triu(1 + key.shape[-2] - query.shape[-2]), -torch.inf)
+    probs = torch.nn.functional.dropout(scores.softmax(-1, dtype=torch.float32), dropout)
+    return (probs.to(value.dtype) @ value).transpose(1, 2), None
+
+
+def _cpu_attention(
+    module: Any, query: Heads, key: Heads, value: Heads, bias: Bias | None, scaling: float, dropout: float = 0, **_: Any
+) -> tuple[Tensor, None]:
+    if dropout:
+        return _plain_attention(module, query, key, value, bias, scaling, dropout)
+    if query.shape != key.shape or query.shape[-1] > MAX_HEAD_DIM:
+        causal = module.is_causal and query.shape[-2] > 1
+        out = torch.nn.functional.scaled_dot_product_attention(query, key, value, bias, is_causal=causal, scale=scaling)
+    else:
+        key_bias = query.new_zeros(len(key), key.shape[2]) if bias is None else bias[:, 0, 0]
+        out = Attention.apply(query, key, value, key_bias, scaling, module.is_causal)
+    return out.transpose(1, 2), None

@@ -1,0 +1,137 @@
+"""Train a grid of runs: skip what has ended, resume the rest, and keep the whole machine busy.
+
+A GPU trains runs of one shape as a stack. Stacking gains nothing on a CPU, so there each core trains its own run.
+"""
+
+import contextlib
+import gc
+import os
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import psutil
+import torch
+import transformers
+from tqdm import tqdm
+
+from hf_diversity.runs import Busy, Run
+from hf_diversity.training import checkpoints, hardware
+from hf_diversity.training.grid import my_share, place
+from hf_diversity.training.loop import StackTrainer
+from hf_diversity.training.options import RunConfig, SweepLaunch
+from hf_diversity.training.task import task_of
+
+Job = dict[RunConfig, Run]
+MAX_STACK_SIZE = 128
+BYTES_PER_WORKER = 1.5e9
+
+
+def train_grid(configs: Sequence[RunConfig], launch: SweepLaunch) -> dict[RunConfig, Run]:
+    """Train this process's share of `configs` in `launch.output_dir`, and return the runs of all of them."""
+    assert launch.output_dir
+    runs = place(configs, launch.output_dir)
+    jobs = plan_jobs(runs, launch)
+    for config in (config for job in jobs for config in job):
+        task_of(config).check()
+    num_workers, num_threads = share_cores(len(my_share(configs, launch.shard)), launch)
+    with _progress(jobs, launch.disable_tqdm) as steps_done:
+        joblib.Parallel(min(num_workers, len(jobs)) or 1, batch_size=1)(
+            joblib.delayed(_work)(job, launch, num_threads, steps_done, index, os.getpid())
+            for index, job in enumerate(jobs)
+        )
+    return runs
+
+
+def plan_jobs(runs: dict[RunConfig, Run], launch: SweepLaunch) -> list[Job]:
+    """The stacks that this process has left to train."""
+    stacks_well = launch.fast and hardware.choose_device(launch.use_cpu).type == "cuda"
+    size = launch.stack_size or (MAX_STACK_SIZE if stacks_well else 1)
+    groups = defaultdict(list)
+    for config in my_share(list(runs), launch.shard):
+        if not runs[config].has_ended:
+            groups[config.stack_key, checkpoints.last_step(runs[config])].append(config)
+    return [job for group in groups.values() for job in _split({config: runs[config] for config in group}, size)]
+
+
+def share_cores(num_runs: int, launch: SweepLaunch) -> tuple[int, int]:
+    """Workers, and threads for each. Sums round by their thread count, so it ignores how many runs have ended."""
+    cores = hardware.num_cores()
+    if hardware.choose_device(launch.use_cpu).type == "cuda":
+        return 1, min(cores, 4)
+    workers = max(
+        1, min(num_runs, launch.num_workers or min(cores, int(psutil.virtual_memory().total / BYTES_PER_WORKER)))
+    )
+    return workers, max(1, cores // workers)
+
+
+def _split(job: Job, size: int) -> list[Job]:
+    """As few stacks of at most `size` as can be, as even as can be."""
+    members, count = list(job.items()), -(-len(job) // size)
+    return [dict(members[index::count]) for index in range(count)]
+
+
+def _work(job: Job, launch: SweepLaunch, num_threads: int, steps_done: np.ndarray, index: int, parent: int) -> None:
+    def report(steps: int) -> None:
+        steps_done[index] += steps
+        if parent not in (os.getpid(), os.getppid()):  # the sweep was killed, so its workers must free their runs
+            os._exit(1)
+
+    hardware.use_threads(num_threads)
+    transformers.logging.disable_progress_bar()
+    with contextlib.ExitStack() as locks:
+        mine = {}
+        for config, run in job.items():
+            with contextlib.suppress(Busy):  # another sweep has it
+                locks.enter_context(run.locked())
+                run.check(config)
+                mine[config] = run
+        _train(mine, launch, report)
+
+
+def _train(job: Job, launch: SweepLaunch, report: Any) -> None:
+    """Train the job as one stack or, if that overflows the GPU, as two."""
+    by_start: dict[int, Job] = defaultdict(dict)
+    for config, run in job.items():
+        if not run.has_ended:
+            by_start[checkpoints.last_step(run)][config] = run
+    for start, stack in by_start.items():
+        tasks = [task_of(config) for config in stack]
+        try:
+            StackTrainer(tasks, launch, tasks[0].config.max_steps).train(list(stack.values()), start, report)
+            continue
+        except torch.OutOfMemoryError:
+            if len(stack) == 1:
+                raise
+        gc.collect()
+        torch.cuda.empty_cache()
+        for half in _split(stack, -(-len(stack) // 2)):
+            _train(half, launch, report)
+
+
+@contextlib.contextmanager
+def _progress(jobs: Sequence[Job], disable: bool) -> Iterator[np.ndarray]:
+    """One bar for all workers. They count their steps in a shared array, which a thread reads."""
+    total = sum(config.max_steps - checkpoints.last_step(run) for job in jobs for config, run in job.items())
+    title, done = f"Training {sum(map(len, jobs))} runs", threading.Event()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        tqdm(desc=title, total=total, unit="step", smoothing=0.05, disable=disable or not jobs) as bar,
+    ):
+        steps_done = np.memmap(Path(folder) / "steps", np.int64, "w+", shape=len(jobs) + 1)
+
+        def follow() -> None:
+            while not done.wait(1):
+                bar.update(min(total, int(steps_done.sum())) - bar.n)
+
+        threading.Thread(target=follow, daemon=True).start()
+        try:
+            yield steps_done
+            bar.update(total - bar.n)
+        finally:
+            done.set()
