@@ -11,8 +11,8 @@ from hf_diversity.options import unknown
 def sweep(parser: Parser, arguments: Sequence[str]) -> None:
     """Train a grid of runs. An option with several values is an axis."""
     from hf_diversity import sweeps
-    from hf_diversity.training.grid import PRESETS
-    from hf_diversity.training.options import TASKS, SweepLaunch
+    from hf_diversity.training.grid import PRESETS, TASKS
+    from hf_diversity.training.options import SweepLaunch
 
     parser.add_flag("preset", f"The settings to start from: {', '.join(sorted(PRESETS))}. Default: quick.", "*")
     parser.add_flag("config", "A YAML file of options, in which a list is an axis. Flags win over it.")

@@ -1,13 +1,14 @@
 """What the scripts under recipes/ run: read the flags, train one model, print its scores and write its report."""
 
+import importlib
 import os
 from collections.abc import Sequence
 
 from hf_diversity.flags import Parser, run_command
 from hf_diversity.options import InputError
 from hf_diversity.runs import Run
-from hf_diversity.training.grid import PRESETS, default_output_dir, run_config, run_name
-from hf_diversity.training.options import TASKS, RecipeLaunch
+from hf_diversity.training.grid import PRESETS, TASKS, default_output_dir, run_config, run_name
+from hf_diversity.training.options import RecipeLaunch
 
 
 def main(preset: str, tasks: Sequence[str], description: str | None, arguments: Sequence[str] | None = None) -> None:
@@ -32,9 +33,8 @@ def _train(options: dict) -> None:
 
     from hf_diversity.report.build import write_report
     from hf_diversity.report.table import final_table
-    from hf_diversity.training.trainer import train
 
-    if train(config, run, launch):
+    if importlib.import_module(config.TRAINER).train(config, run, launch):
         print(f"\n{final_table([run])}\n\nRun:    {run.path}\nReport: {write_report(run.path)}")
         if run.status == "diverged":
             raise InputError(f"the run diverged by step {run.record['step']}; lower learning_rate or set max_grad_norm")

@@ -1,5 +1,6 @@
 """How long a grid will take on this machine, from timing a few steps of each shape."""
 
+import importlib
 import time
 from collections.abc import Sequence
 
@@ -16,12 +17,15 @@ TIMED_SECONDS = 0.2
 def estimate_seconds(configs: Sequence[RunConfig], launch: SweepLaunch) -> float:
     """The training that is left of `configs` in `launch.output_dir`."""
     assert launch.output_dir
-    num_workers, num_threads = share_cores(len(my_share(configs, launch.shard)), launch)
+    num_workers, num_threads = share_cores(my_share(configs, launch.shard), launch)
     hardware.use_threads(num_threads)
     timings: dict[object, tuple[float, float]] = {}
     workers = [0.0] * num_workers
     for job in plan_jobs(place(configs, launch.output_dir), launch):
         config, run = next(iter(job.items()))
+        if not config.TASK_CLASS:
+            workers[0] += importlib.import_module(config.TRAINER).estimate_seconds(config, launch)
+            continue
         if (shape := (config.stack_key, len(job))) not in timings:
             timings[shape] = _time(job, launch)
         start, (per_step, per_evaluation) = checkpoints.last_step(run), timings[shape]

@@ -14,8 +14,9 @@ import yaml
 
 from hf_diversity.options import InputError, unknown
 from hf_diversity.runs import Run, find_runs
-from hf_diversity.training.options import TASKS, RunConfig
+from hf_diversity.training.options import RunConfig, SSDMRun
 
+TASKS: dict[str, type[RunConfig]] = {"ssdm": SSDMRun}
 MAX_RUNS = 10_000
 PRESETS = {path.name.removesuffix(".yaml"): path for path in (resources.files("hf_diversity") / "presets").iterdir()}
 

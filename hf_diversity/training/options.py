@@ -5,15 +5,16 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
-from hf_diversity.models.options import DecoderOptions, ModelOptions
+from hf_diversity.models.options import DecoderOptions
 from hf_diversity.options import Options
 from hf_diversity.ssdm.options import WorldOptions
 
 
-class RunConfig(ModelOptions):
-    TASK_CLASS: ClassVar[str]
+class RunConfig(Options):
+    TASK_CLASS: ClassVar[str] = ""  # a small model's `Task`; such runs are trained by `trainer` or in stacks
+    TRAINER: ClassVar[str] = "hf_diversity.training.trainer"  # the module that trains a run without a TASK_CLASS
     NAMED_BY: ClassVar[tuple[str, ...]]  # the options that every run folder's name shows
-    STACKS_OVER: ClassVar[tuple[str, ...]]  # the options that change neither a tensor's shape nor the optimiser
+    STACKS_OVER: ClassVar[tuple[str, ...]] = ()  # the options that change neither a tensor's shape nor the optimiser
 
     seed: int = Field(0, ge=0)
     """Seed of the data and the initial weights."""
@@ -60,9 +61,6 @@ class SSDMRun(RunConfig, DecoderOptions, ExamOptions):
 
     task: Literal["ssdm"] = "ssdm"
     """What is trained on what."""
-
-
-TASKS: dict[str, type[RunConfig]] = {"ssdm": SSDMRun}
 
 
 class Launch(Options):

@@ -5,6 +5,7 @@ A GPU trains runs of one shape as a stack. Stacking gains nothing on a CPU, so t
 
 import contextlib
 import gc
+import importlib
 import os
 import tempfile
 import threading
@@ -38,8 +39,11 @@ def train_grid(configs: Sequence[RunConfig], launch: SweepLaunch) -> dict[RunCon
     runs = place(configs, launch.output_dir)
     jobs = plan_jobs(runs, launch)
     for config in (config for job in jobs for config in job):
-        task_of(config).check()
-    num_workers, num_threads = share_cores(len(my_share(configs, launch.shard)), launch)
+        if config.TASK_CLASS:
+            task_of(config).check()
+        else:
+            importlib.import_module(config.TRAINER).check(config)
+    num_workers, num_threads = share_cores(my_share(configs, launch.shard), launch)
     with _progress(jobs, launch.disable_tqdm) as steps_done:
         joblib.Parallel(min(num_workers, len(jobs)) or 1, batch_size=1)(
             joblib.delayed(_work)(job, launch, num_threads, steps_done, index, os.getpid())
@@ -56,14 +60,18 @@ def plan_jobs(runs: dict[RunConfig, Run], launch: SweepLaunch) -> list[Job]:
     for config in my_share(list(runs), launch.shard):
         if not runs[config].has_ended:
             groups[config.stack_key, checkpoints.last_step(runs[config])].append(config)
-    return [job for group in groups.values() for job in _split({config: runs[config] for config in group}, size)]
+    stacks = ({config: runs[config] for config in group} for group in groups.values())
+    return [job for stack in stacks for job in _split(stack, size if next(iter(stack)).TASK_CLASS else 1)]
 
 
-def share_cores(num_runs: int, launch: SweepLaunch) -> tuple[int, int]:
+def share_cores(configs: Sequence[RunConfig], launch: SweepLaunch) -> tuple[int, int]:
     """Workers, and threads for each. Sums round by their thread count, so it ignores how many runs have ended."""
     cores = hardware.num_cores()
     if hardware.choose_device(launch.use_cpu).type == "cuda":
         return 1, min(cores, 4)
+    if not all(config.TASK_CLASS for config in configs):  # a pretrained model is loaded once, and uses every core
+        return 1, cores
+    num_runs = len(configs)
     workers = max(
         1, min(num_runs, launch.num_workers or min(cores, int(psutil.virtual_memory().total / BYTES_PER_WORKER)))
     )
@@ -98,8 +106,12 @@ def _train(job: Job, launch: SweepLaunch, report: Any) -> None:
     """Train the job as one stack or, if that overflows the GPU, as two."""
     by_start: dict[int, Job] = defaultdict(dict)
     for config, run in job.items():
-        if not run.has_ended:
+        if run.has_ended:
+            continue
+        if config.TASK_CLASS:
             by_start[checkpoints.last_step(run)][config] = run
+        else:
+            importlib.import_module(config.TRAINER).train_in_sweep(config, run, launch, report)
     for start, stack in by_start.items():
         tasks = [task_of(config) for config in stack]
         try:
