@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from hf_diversity.report import plots
+from hf_diversity.report.heatmaps import heatmap_grid
 from hf_diversity.report.page import Plot
 from hf_diversity.report.settings import Comparison, Setting, show
 from hf_diversity.report.tasks import ID, OOD, split_name
@@ -41,10 +42,12 @@ class SeriesFigures:
             for setting, colour, label in self._lines:
                 plots.curve(axes, setting.curves(split, name), colour, linewidth=2.4, label=label)
             axes.set_title(": ".join(filter(None, [split_name(split), task.split_meanings.get(split)])))
-            plots.step_axis(axes)
+            plots.step_axis(axes, log=False)
         self._final_scores(row[-1], splits, name)
         for axes in row:
             plots.score_axis(axes, metric, self.settings)
+            if len(self.settings) <= MAX_BARS:  # room for the bars' labels
+                axes.set_ylim(top=1.15 * axes.get_ylim()[1])
         plots.legend(figure, max_columns=10)
         caption = f"{metric.label} ({name}) over training, and at its end.{self._spread_note}"
         return Plot(f"headline{self.suffix}", figure, caption)
@@ -52,22 +55,10 @@ class SeriesFigures:
     def heatmaps(self) -> Plot | None:
         if len(self.settings) == 1:
             return None
-        names, height = self.comparison.metrics, min(1.9, 1.15 + 0.08 * len(self.settings))
-        figure, grid = plots.panels(self._titled("Every score"), len(names), len(self.splits), size=(3.7, height))
-        for row, name in zip(grid, names, strict=True):
-            metric = self.comparison.task.metric(name)
-            maps = [
-                {tick: setting.curves(split, name) for tick, setting in zip(self._ticks, self.settings, strict=True)}
-                for split in self.splits
-            ]
-            scale = plots.colour_scale(metric, (curves for strips in maps for curves in strips.values()))
-            for axes, strips in zip(row, maps, strict=True):
-                plots.heatmap(axes, strips, scale)
-                plots.step_axis(axes, label=name == names[-1])
-            row[0].set_ylabel(self._axis_name)
-            plots.colour_bar(figure, scale, row, metric.label)
-        for axes, split in zip(grid[0], self.splits, strict=True):
-            axes.set_title(split_name(split))
+        strips = dict(zip(self._ticks, self.settings, strict=True))
+        columns = {split_name(split): (split, strips) for split in self.splits}
+        metrics = {name: self.comparison.task.metric(name) for name in self.comparison.metrics}
+        figure = heatmap_grid(self._titled("Every score"), metrics, columns, self._axis_name)
         caption = f"Each score over {self._axis_name} and training, as the mean over seeds. Grey has no score."
         return Plot(f"heatmaps{self.suffix}", figure, caption)
 
@@ -143,7 +134,7 @@ class SeriesFigures:
         every = math.ceil(len(places) / 10)
         axes.set_xticks(places[::every], self._ticks[::every], rotation=20 * (len("".join(self._ticks[::every])) > 36))
         axes.set(xlabel=self.comparison.axis_label, xlim=(-0.6, len(places) - 0.4))
-        axes.set_title("At the end of training", pad=6 if len(places) > MAX_BARS else 24)
+        axes.set_title("At the end of training")
 
     @cached_property
     def _lines(self) -> list[tuple[Setting, str, str | None]]:

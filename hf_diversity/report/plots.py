@@ -1,15 +1,14 @@
-"""The parts that every figure is made of: a grid of panels, curves with their spread, heatmaps and reference lines."""
+"""The parts that every figure is made of: a grid of panels, curves with their spread, and reference lines."""
 
 import math
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LinearSegmentedColormap, Normalize, PowerNorm, to_hex
+from matplotlib.colors import LinearSegmentedColormap, to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
@@ -81,20 +80,23 @@ def points(axes: Axes, places: Any, samples: Sequence[np.ndarray], colour: str, 
     """A line through the means of `samples`, which may have different numbers of seeds, and their range."""
     summaries = [[each.min(), each.mean(), each.max()] if len(each) else [np.nan] * 3 for each in samples]
     lowest, mean, highest = np.where(np.isfinite(summaries), summaries, np.nan).T
-    axes.plot(places, mean, color=colour, marker="o", markersize=4, **style)
+    style.setdefault("marker", "o")
+    axes.plot(places, mean, color=colour, markersize=4, **style)
     axes.fill_between(places, lowest, highest, color=colour, alpha=0.16, linewidth=0)
 
 
-def step_axis(axes: Axes, label: bool = True) -> None:
+def step_axis(axes: Axes, log: bool = True) -> None:
     if not axes.dataLim.x1 > 0:  # nothing is drawn, and a log scale needs a positive range
         axes.set_xlim(1, 10)
-    axes.set_xscale("log")
-    first, last = axes.get_xlim()
-    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if last > 300 * first else (1, 3), numticks=12))
-    axes.xaxis.set_minor_locator(NullLocator())
+    if log:
+        axes.set_xscale("log")
+        first, last = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if last > 300 * first else (1, 3), numticks=12))
+        axes.xaxis.set_minor_locator(NullLocator())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda step, _: short_count(step)))
-    if label:
-        axes.set_xlabel("Training step")
+    axes.set_xlabel("Training step")
 
 
 def score_axis(axes: Axes, metric: Metric, settings: Iterable[Setting] = ()) -> None:
@@ -110,30 +112,11 @@ def score_axis(axes: Axes, metric: Metric, settings: Iterable[Setting] = ()) -> 
         axes.set_yticks([0, 0.5, 1])
 
 
-def colour_scale(metric: Metric, drawn: Iterable[Curves]) -> ScalarMappable:
-    """One scale for several heatmaps. That of a loss is stretched near 0, where the differences are."""
-    if metric.is_share:
-        return ScalarMappable(Normalize(0, 1), "viridis")
-    means = np.concatenate([[0], *(curves.values.mean(0)[curves.steps > 0] for curves in drawn)])
-    return ScalarMappable(PowerNorm(0.5, 0, means[np.isfinite(means)].max() or 1), "magma")
-
-
-def heatmap(axes: Axes, rows: Mapping[str, Curves], scale: ScalarMappable) -> None:
-    """The mean over seeds, with a strip for each of `rows`, from the bottom up. Each strip has its own steps."""
-    norm: Any = scale.norm
-    for index, curves in enumerate(rows.values()):
-        if (trained := curves.steps > 0).any():
-            logs = np.log(curves.steps[trained])
-            edges = np.exp([logs[0] - 0.1, *(logs[1:] + logs[:-1]) / 2, logs[-1] + 0.1])
-            means = np.nan_to_num(curves.values.mean(0)[trained], nan=np.nan, posinf=norm.vmax)
-            axes.pcolormesh(edges, [index - 0.5, index + 0.5], means[None], cmap=scale.cmap, norm=norm)
-    every = math.ceil(len(rows) / 10)
-    axes.set_yticks(range(0, len(rows), every), list(rows)[::every])
-    axes.set_facecolor("#dfe2e6")
-
-
-def colour_bar(figure: Figure, scale: ScalarMappable, beside: Any, label: str) -> None:
-    figure.colorbar(scale, ax=beside, label=textwrap.fill(label, 22), ticks=MaxNLocator(4), aspect=14, pad=0.015)
+def share_range(row: Sequence[Axes]) -> None:
+    """Give panels one y range, so that they can be compared by eye."""
+    limits = [limit for axes in row for limit in axes.get_ylim()]
+    for axes in row:
+        axes.set_ylim(min(limits), max(limits))
 
 
 def short_count(count: float) -> str:

@@ -32,9 +32,9 @@ class Curves:
     def final(self) -> Float[np.ndarray, " seed"]:
         return self.values[:, -1]
 
-    def nearest(self, step: float) -> int:
-        """The index of the evaluation that is closest to `step`."""
-        return int(np.abs(self.steps - step).argmin())
+    def nearest(self, share: float) -> int:
+        """The index of the evaluation that is closest to this share of the run."""
+        return int(np.abs(self.steps - share * self.steps[-1]).argmin())
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,7 +47,7 @@ SSDM = Task(
         "acc_fact": Metric("Factual recall", True, lambda config: 1 / config["num_facts"]),
         "acc_pos": Metric("Position accuracy", True),
         "acc_pos_target": Metric("Any fact token in the slot", True),
-        "acc_mem": Metric("A target trained in this template", True),
+        "acc_mem": Metric("Memorisation", True),
         "loss_fact": Metric("Factual loss", chance=lambda config: math.log(config["num_facts"])),
         "loss_pos": Metric("Position loss"),
         "loss_stat": Metric("Statistical loss"),

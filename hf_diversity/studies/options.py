@@ -1,0 +1,33 @@
+"""The settings of `hf-diversity reproduce` and `analyze`. Nothing here imports torch or matplotlib."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from hf_diversity.options import Options
+from hf_diversity.training.options import SweepLaunch
+
+Scale = Literal["smoke", "quick", "paper"]
+PAPERS = {"stats-or-facts": "hf_diversity.studies.stats_or_facts.paper"}  # each module has a PAPER
+
+
+def _read_names(given: Any) -> str:
+    text = ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given or "")
+    return ",".join(text.replace(",", " ").split())
+
+
+class ReproduceOptions(SweepLaunch):
+    scale: Scale = "quick"
+    """smoke draws every figure from barely trained models; quick trains briefly at a high rate; paper is in full."""
+    only: Annotated[str, BeforeValidator(_read_names)] = ""
+    """The studies to run, with commas between. Default: all.
+    stats-or-facts has data, main, stages, structural, depth, minimal, clustering, heads and authors."""
+
+
+class AnalyzeOptions(Options):
+    rows_per_pair: int = Field(250, ge=2, le=10_000)
+    """Rows of each template-fact pair whose hidden states are clustered."""
+    rows_per_fact: int = Field(20, ge=2, le=10_000)
+    """ID rows of each fact on which each head is silenced."""
+    use_cpu: bool = False
+    """Run on the CPU even if there is a GPU."""

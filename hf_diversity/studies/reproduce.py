@@ -1,0 +1,177 @@
+"""Run a paper's studies, judge its claims and write one report.
+
+The folder holds a subfolder of runs for each grid, `report.html`, `figures/` and `verdicts.json`. The report shows
+every study that is complete there, whichever process or call ran it.
+"""
+
+import importlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from hf_diversity.options import InputError, unknown
+from hf_diversity.report.build import provenance
+from hf_diversity.report.page import Block, Notice, Page, Section, write_page
+from hf_diversity.report.table import run_warnings
+from hf_diversity.runs import Run, write_text
+from hf_diversity.studies.options import PAPERS, ReproduceOptions
+from hf_diversity.studies.results import Analysis, Missing, Results
+from hf_diversity.studies.study import Paper, Study
+from hf_diversity.studies.verdicts import INCONCLUSIVE, RULE, Verdict, judge, short_table, verdict_table
+from hf_diversity.training.grid import place
+from hf_diversity.training.options import RunConfig, SweepLaunch
+
+VERDICTS = "verdicts.json"
+
+
+def reproduce(paper: str, options: ReproduceOptions) -> Path:
+    """Train and analyse what is missing, print the verdicts, and return the report's path."""
+    reproduction = Reproduction.of(paper, options)
+    reproduction.run(reproduction.chosen())
+    return reproduction.report()
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    name: str
+    paper: Paper
+    options: ReproduceOptions
+    folder: Path
+    studies: Sequence[Study]
+    runs: dict[str, dict[RunConfig, Run]]
+    """By subfolder."""
+
+    @classmethod
+    def of(cls, name: str, options: ReproduceOptions) -> "Reproduction":
+        """Refuses a folder that holds other runs, such as another scale's."""
+        if name not in PAPERS:
+            raise unknown("paper", name, PAPERS)
+        paper: Paper = importlib.import_module(PAPERS[name]).PAPER
+        folder = options.output_dir or Path("runs") / f"{name}-{options.scale}"
+        if folder.is_file() or Run(folder).exists:
+            raise InputError(f"output_dir={folder} is a file or a single run; choose a folder of its own")
+        studies = paper.studies(options.scale)
+        runs = {subfolder: place(configs, folder / subfolder) for subfolder, configs in _grids(studies).items()}
+        return cls(name, paper, options, folder, studies, runs)
+
+    def chosen(self) -> list[Study]:
+        by_name = {study.name: study for study in self.studies}
+        names = [name for name in dict.fromkeys(self.options.only.split(",")) if name]
+        for name in names:
+            if name not in by_name:
+                raise unknown("study", name, by_name)
+            if by_name[name].is_left_out:
+                raise InputError(f"only={name} is not run at scale={self.options.scale}; use scale=paper")
+        return [by_name[name] for name in names] or [study for study in self.studies if not study.is_left_out]
+
+    def run(self, studies: Sequence[Study]) -> None:
+        grids = {
+            subfolder: configs
+            for subfolder, configs in _grids(studies).items()
+            if not all(self.runs[subfolder][config].has_ended for config in configs)
+        }
+        print(self._estimate(studies, grids), flush=True)
+        for subfolder, configs in grids.items():
+            from hf_diversity.training.sweep import train_grid
+
+            print(f"Training the {subfolder} grid ({len(configs)} runs)", flush=True)
+            train_grid(configs, self._launch(subfolder))
+        jobs = [(analysis, run) for analysis, run in self._unanalysed(studies) if run.status == "finished"]
+        for analysis, run in tqdm(jobs, "Analysing", disable=self.options.disable_tqdm or not jobs):
+            analysis.store(run, self.options.use_cpu)
+
+    def report(self) -> Path:
+        return write_page(self.folder, self.name, self._page)
+
+    def results(self, study: Study) -> Results:
+        planned = {config: self.runs[name][config] for name, configs in study.grids.items() for config in configs}
+        return Results(planned, {analysis.name: analysis for analysis in study.analyses})
+
+    def _launch(self, subfolder: str) -> SweepLaunch:
+        shared = self.options.model_dump(include=set(SweepLaunch.model_fields))
+        return SweepLaunch(**shared | {"output_dir": self.folder / subfolder})
+
+    def _unanalysed(self, studies: Sequence[Study]) -> list[tuple[Analysis, Run]]:
+        jobs = {
+            analysis.path(run): (analysis, run)
+            for study in studies
+            for run in self.results(study).planned.values()
+            for analysis in study.analyses
+            if not analysis.is_stored(run) and run.status != "diverged"
+        }
+        return list(jobs.values())
+
+    def _estimate(self, studies: Sequence[Study], grids: dict[str, list[RunConfig]]) -> str:
+        training, num_runs = 0.0, 0
+        for subfolder, configs in grids.items():
+            from hf_diversity.training.estimate import estimate_seconds
+
+            training += estimate_seconds(configs, self._launch(subfolder))
+            num_runs += sum(not self.runs[subfolder][config].has_ended for config in configs)
+        jobs = self._unanalysed(studies)
+        analysing = sum(analysis.seconds for analysis, _ in jobs)
+        work = f"about {_duration(training)} to train {num_runs} runs" if grids else "nothing to train"
+        if jobs:
+            work += f", and up to about {_duration(analysing)} for {len(jobs)} analyses"
+        return f"{self.name} at scale {self.options.scale}, in {self.folder}: {work}."
+
+    def _shortfall(self, study: Study) -> str | None:
+        """Why the study cannot be shown."""
+        if study.is_left_out:
+            return f"not run at scale {self.options.scale}"
+        if not all(run.has_ended for run in self.results(study).planned.values()) or self._unanalysed([study]):
+            return f"the study {study.name} is not complete"
+        return None
+
+    def _page(self) -> Page:
+        """Also writes and prints the verdicts, so that they come from the same state of the folder as the page."""
+        verdicts: dict[str, list[Verdict]] = {}
+        sections, waiting = [], []
+        for study in self.studies:
+            if shortfall := self._shortfall(study):
+                verdicts[study.name] = [Verdict(claim, {}, INCONCLUSIVE, shortfall) for claim in study.claims]
+                waiting += [] if study.is_left_out else [study.name]
+                continue
+            results = self.results(study)
+            verdicts[study.name] = [judge(claim, results) for claim in study.claims]
+            sections.append(Section(study.title, [_drawn(figure, results) for figure in study.figures]))
+
+        entries = [{"study": name} | verdict.as_json() for name, some in verdicts.items() for verdict in some]
+        record = {"paper": self.name, "scale": self.options.scale, "rule": RULE, "verdicts": entries}
+        write_text(self.folder / VERDICTS, json.dumps(record, indent=1, allow_nan=False) + "\n")
+
+        runs = [run for grid in self.runs.values() for run in grid.values() if run.exists]
+        warnings = run_warnings(runs)
+        if waiting:
+            warnings.append(f"Not complete yet: {', '.join(waiting)}. Run again with --only {','.join(waiting)}.")
+        every = [verdict for some in verdicts.values() for verdict in some]
+        print(short_table(every), *warnings, sep="\n\n")
+        opening = Section("Verdicts", [*map(Notice, warnings), RULE, verdict_table(every)])
+        subtitle = f"Scale {self.options.scale}: {self.paper.scales[self.options.scale]}"
+        return Page(self.paper.title, subtitle, [opening, *sections, *([provenance(runs)] if runs else [])])
+
+
+def _grids(studies: Sequence[Study]) -> dict[str, list[RunConfig]]:
+    """The runs that `studies` need, each once."""
+    grids: dict[str, dict[RunConfig, None]] = defaultdict(dict)
+    for study in studies:
+        for subfolder, configs in study.grids.items():
+            grids[subfolder] |= dict.fromkeys(configs)
+    return {subfolder: list(configs) for subfolder, configs in grids.items()}
+
+
+def _drawn(figure: Callable[[Results], Block], results: Results) -> Block:
+    try:
+        return figure(results)
+    except Missing as error:
+        return Notice(f"A figure is left out, because {error}.")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,1 @@
+"""Every testable claim of the paper, in our words, with its measurement and its rule."""

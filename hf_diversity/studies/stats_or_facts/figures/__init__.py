@@ -1,0 +1,1 @@
+"""Our version of each of the paper's figures."""

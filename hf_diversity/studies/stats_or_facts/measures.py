@@ -1,0 +1,114 @@
+"""The quantities that the claims are made of, and the rule for where a stage of learning begins."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from hf_diversity.report.settings import Curves, Setting
+from hf_diversity.report.tasks import ID, OOD
+from hf_diversity.studies.results import Results
+from hf_diversity.studies.stats_or_facts import analyses
+from hf_diversity.studies.stats_or_facts.grids import HIGH, MIDDLE
+
+CHECKPOINTS = (22 / 50, 32 / 50, 1)  # those of Fig. 3, as shares of the run
+STAGES = {"statistics": "loss_stat", "position": "acc_pos_target", "facts": "acc_fact"}
+BEGUN = 0.25
+STAGE_RULE = (
+    f"A stage begins once its ID score has for good come {BEGUN:.0%} of the way from the first evaluation to a perfect "
+    "score, interpolating between evaluations. The scores are the statistical loss, a fact token in the target slot, "
+    "and factual recall."
+)
+
+
+def progress(setting: Setting, stage: str) -> Float[np.ndarray, " step"]:
+    """0 at the first evaluation and 1 at a perfect score, for the mean over seeds."""
+    scores = setting.curves(ID, STAGES[stage]).values.mean(0)
+    distances = scores if STAGES[stage].startswith("loss") else 1 - scores
+    return 1 - distances / distances[0]
+
+
+def onset(setting: Setting, stage: str) -> float:
+    """The step at which `stage` begins, by `STAGE_RULE`. NaN if it never does."""
+    way = progress(setting, stage)
+    before = np.flatnonzero(~(way >= BEGUN))[-1]
+    if before == len(way) - 1:
+        return np.nan
+    crossing = slice(before, before + 2)
+    return float(np.exp(np.interp(BEGUN, way[crossing], np.log(setting.steps[crossing]))))
+
+
+def progress_when_facts_begin(setting: Setting, stage: str) -> float:
+    return float(np.interp(np.log(onset(setting, "facts")), np.log(setting.steps), progress(setting, stage)))
+
+
+def at_checkpoint(curves: Curves, share: float) -> Float[np.ndarray, " seed"]:
+    return curves.values[:, curves.nearest(share)]
+
+
+def early_cost(runs: Results, split: str, **where: Any) -> float:
+    """How far high diversity is behind middling diversity at the first checkpoint."""
+    middle, high = (runs.curves(split, "acc_fact", div=div, **where) for div in (MIDDLE, HIGH))
+    return (at_checkpoint(middle, CHECKPOINTS[0]) - at_checkpoint(high, CHECKPOINTS[0])).item()
+
+
+def final_lag(runs: Results, split: str, **where: Any) -> float:
+    """How far high diversity ends behind the best DIV."""
+    finals = {div: runs.final(split, "acc_fact", div=div, **where) for div in runs.values("div")}
+    return max(finals.values()) - finals[HIGH]
+
+
+def lead(runs: Results, split: str, metric: str, ahead: float, behind: float, **where: Any) -> float:
+    """How much higher an accuracy is over training at one DIV than at another."""
+    return runs.average(split, metric, div=ahead, **where) - runs.average(split, metric, div=behind, **where)
+
+
+def pace_range(runs: Results, split: str, metric: str, from_div: float = 0, **where: Any) -> float:
+    """How much the average over training differs between DIVs."""
+    averages = [runs.average(split, metric, div=div, **where) for div in runs.values("div") if div >= from_div]
+    return float(np.ptp(averages)) if len(averages) > 1 else np.nan
+
+
+def late_rise(runs: Results, **where: Any) -> float:
+    """The final OOD statistical loss, above its lowest."""
+    (losses,) = runs.curves(OOD, "loss_stat", **where).values
+    return losses[-1] - np.nanmin(losses)
+
+
+def best_late_recall(runs: Results, **where: Any) -> float:
+    curves = runs.curves(OOD, "acc_fact", **where)
+    return curves.values[:, curves.steps >= curves.steps[-1] / 2].max()
+
+
+def peak_over_recall(setting: Setting, metric: str) -> float:
+    return (setting.curves(OOD, metric).values - setting.curves(OOD, "acc_fact").values).max()
+
+
+def memorisation_drop(setting: Setting) -> float:
+    (shares,) = setting.curves(OOD, "acc_mem").values
+    return shares.max() - shares[-1]
+
+
+def silhouette(runs: Results, div: float, label: str, pairs: str = "id+ood") -> Float[np.ndarray, " layer"]:
+    (records,) = runs.analysed(analyses.SILHOUETTES, runs.one(div=div))
+    return analyses.by_layer(records, pairs, label)
+
+
+def top_head_share(records: analyses.Records) -> float:
+    """The share of a fact's absolute logit changes that is due to its most important head, averaged over facts."""
+    drops = np.abs(analyses.logit_drops(records))
+    return float((drops.max((1, 2)) / drops.sum((1, 2))).mean())
+
+
+def lowest(values: Iterable[Any]) -> float:
+    """Unlike `min`, NaN if any value is."""
+    return float(np.min(list(values)))
+
+
+def highest(values: Iterable[Any]) -> float:
+    return float(np.max(list(values)))
+
+
+def mean(values: Iterable[Any]) -> float:
+    return float(np.mean(list(values)))

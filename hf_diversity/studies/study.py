@@ -1,0 +1,35 @@
+"""What a paper gives `reproduce`: at each scale, studies with their runs, analyses, claims and figures."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from hf_diversity.report.page import Block
+from hf_diversity.studies.options import Scale
+from hf_diversity.studies.results import Analysis, Results
+from hf_diversity.studies.verdicts import Claim
+from hf_diversity.training.options import RunConfig
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    title: str
+    grids: Mapping[str, Sequence[RunConfig]]
+    """Its runs, by subfolder. Studies that name the same config in the same subfolder share that run.
+    An empty grid says that the scale leaves the study out."""
+    figures: Sequence[Callable[[Results], Block]]
+    claims: Sequence[Claim] = ()
+    analyses: Sequence[Analysis] = ()
+    """Each is made of every finished run."""
+
+    @property
+    def is_left_out(self) -> bool:
+        return not all(self.grids.values())
+
+
+@dataclass(frozen=True)
+class Paper:
+    title: str
+    studies: Callable[[Scale], Sequence[Study]]
+    scales: Mapping[Scale, str]
+    """What each scale trains, in a sentence."""

@@ -1,0 +1,125 @@
+"""One rule for every claim.
+
+A claim gives a number for each seed, and says on which side of a threshold it should lie. It holds if every seed is
+on that side, and does not hold if every seed is on the other. Otherwise, or with too few seeds or steps, the verdict
+is inconclusive.
+"""
+
+import contextlib
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from hf_diversity.report.table import Table, spread
+from hf_diversity.studies.results import Missing, Results
+
+MIN_SEEDS = 3
+SIDES = {"at least": operator.ge, "at most": operator.le, "above": operator.gt}
+OUTCOMES = HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
+RULE = (
+    "A claim holds if every seed meets its rule, and does not hold if none does. It is inconclusive if the seeds "
+    f"disagree, if there are fewer than {MIN_SEEDS}, or if the runs are shorter than the rule asks."
+)
+
+
+class Rule(NamedTuple):
+    side: Literal["at least", "at most", "above"]
+    threshold: float
+
+    def is_met(self, value: float) -> bool:
+        return SIDES[self.side](value, self.threshold)
+
+    def __str__(self) -> str:
+        return f"{self.side} {self.threshold:g}"
+
+
+@dataclass(frozen=True)
+class Claim:
+    name: str
+    source: str
+    """Where the paper makes it."""
+    statement: str
+    measurement: str
+    measure: Callable[[Results], Any]
+    """The number, from the runs of one seed. NaN or `Missing` if that seed gives none."""
+    rule: Rule
+    min_steps: int
+
+    @property
+    def demand(self) -> str:
+        return f"{self.rule}, in runs of {self.min_steps:,} steps or more"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    claim: Claim
+    by_seed: dict[int, float]
+    outcome: str
+    reason: str
+
+    @property
+    def measured(self) -> str:
+        return spread(np.array(list(self.by_seed.values())))
+
+    def as_json(self) -> dict[str, Any]:
+        claim, values = self.claim, list(self.by_seed.values())
+        return {
+            "claim": claim.name,
+            "source": claim.source,
+            "statement": claim.statement,
+            "measurement": claim.measurement,
+            "by_seed": self.by_seed,
+            "mean": float(np.mean(values)) if values else None,
+            "range": [min(values), max(values)] if values else None,
+            "rule": claim.demand,
+            "verdict": self.outcome,
+            "reason": self.reason,
+        }
+
+
+def judge(claim: Claim, results: Results) -> Verdict:
+    by_seed = {}
+    for seed, runs in results.by_seed.items():
+        with contextlib.suppress(Missing):
+            if math.isfinite(value := float(claim.measure(runs))):
+                by_seed[seed] = value
+    num_seeds, num_steps = len(by_seed), min(results.values("max_steps"))
+    num_met = sum(map(claim.rule.is_met, by_seed.values()))
+    if num_steps < claim.min_steps:
+        return Verdict(claim, by_seed, INCONCLUSIVE, f"only {num_steps:,} steps")
+    if num_seeds < MIN_SEEDS:
+        return Verdict(claim, by_seed, INCONCLUSIVE, f"measured on {num_seeds} of the {MIN_SEEDS} seeds needed")
+    outcome = {num_seeds: HOLDS, 0: FAILS}.get(num_met, INCONCLUSIVE)
+    return Verdict(claim, by_seed, outcome, f"{num_met} of {num_seeds} seeds meet the rule")
+
+
+def verdict_table(verdicts: Sequence[Verdict]) -> Table:
+    header = ["The paper's claim", "Verdict", "Ours: mean (range)", "Measurement", "Rule", "Why"]
+    rows = [
+        [
+            f"{claim.statement} ({claim.source})",
+            each.outcome,
+            each.measured,
+            claim.measurement,
+            claim.demand,
+            each.reason,
+        ]
+        for each in verdicts
+        for claim in [each.claim]
+    ]
+    return Table(header, rows, tally(verdicts))
+
+
+def short_table(verdicts: Sequence[Verdict]) -> Table:
+    """For a terminal."""
+    rows = [[each.claim.name, each.measured, str(each.claim.rule), each.outcome, each.reason] for each in verdicts]
+    return Table(["claim", "ours", "rule", "verdict", "why"], rows, tally(verdicts))
+
+
+def tally(verdicts: Sequence[Verdict]) -> str:
+    outcomes = [verdict.outcome for verdict in verdicts]
+    return f"{len(outcomes)} claims. " + "; ".join(f"{name}: {outcomes.count(name)}" for name in OUTCOMES) + "."
