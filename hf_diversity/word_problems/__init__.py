@@ -1,0 +1,1 @@
+"""Word problems with worked solutions: their answers, their circuits, and variants of them."""

@@ -1,0 +1,5 @@
+from hf_diversity.hub import answer_metric
+
+
+class AccAnswer(answer_metric.AccAnswer):
+    pass
