@@ -12,6 +12,7 @@ from hf_diversity.options import InputError
 from hf_diversity.report.build import write_report
 from hf_diversity.report.settings import comparisons_of
 from hf_diversity.report.table import final_table
+from hf_diversity.report.tasks import TASKS, Task
 from hf_diversity.runs import Run
 from hf_diversity.training.grid import run_config
 
@@ -72,6 +73,16 @@ def test_any_option_can_be_the_axis(tmp_path, first, second, axis, num_series):
     (comparison,) = comparisons_of([make_run(tmp_path / "a", **first), make_run(tmp_path / "b", **second)])
     assert (comparison.axis, len(comparison.series)) == (axis, num_series)
     assert len({comparison.describe(setting, [axis]) for setting in comparison.settings}) == 2
+
+
+def test_an_option_that_follows_the_axis_starts_no_series(tmp_path, monkeypatch):
+    monkeypatch.setitem(TASKS, "new", Task("New", axis="num_structures", follows_axis=("num_realizations",)))
+    runs = []
+    for budget, count in [(100, 10), (100, 50), (200, 10), (200, 50)]:
+        runs.append(make_run(tmp_path / f"{budget}-{count}"))
+        edit_config(runs[-1], task="new", num_structures=count, num_realizations=budget // count, budget=budget)
+    (comparison,) = comparisons_of(runs)
+    assert {name: len(series) for name, series in comparison.series.items()} == {"budget 100": 2, "budget 200": 2}
 
 
 def test_runs_that_did_not_finish_are_named_and_not_averaged(tmp_path):

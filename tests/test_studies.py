@@ -14,7 +14,7 @@ from hf_diversity.studies.analyze import analyze
 from hf_diversity.studies.options import AnalyzeOptions, ReproduceOptions
 from hf_diversity.studies.reproduce import Reproduction, reproduce
 from hf_diversity.studies.results import Results
-from hf_diversity.studies.stats_or_facts.measures import onset
+from hf_diversity.studies.stats_or_facts.measures import onset, peak_over_recall
 from hf_diversity.studies.verdicts import Claim, Rule, judge
 from hf_diversity.training.grid import run_config
 
@@ -29,15 +29,15 @@ def textbook_scores(config, split: str, share: float) -> dict[str, float]:
     is_starved = split != "test_id" and config.div * config.num_templates < 2.5 and config.div < 0.5
     is_structural, slots_vary = split == "test_structural_ood", config.num_slots > 1
     pace = (0.1 + config.div * (0.4 if config.num_chains > 1 else 0.3)) * (4 / config.num_layers) ** 0.1
-    ceiling = 0.01 * config.num_layers + 0.1 * (config.num_facts == 3) * config.num_layers
+    ceiling = 0.02 * config.num_layers + 0.1 * (config.num_facts == 3) * config.num_layers
     ceiling = ceiling if is_starved and slots_vary else 1
     recall = ceiling * rise(0.5 if is_starved else pace) * (0.7 if is_structural else 1)
     placed = ceiling * rise(0.02 if slots_vary else 0.007)
     drift = 0.3 * share * (is_starved and config.num_chains > 1) + 0.2 * is_structural
     return {
         "acc_fact": recall,
-        "acc_pos": placed,
-        "acc_pos_target": placed,
+        "acc_pos": (1 + placed) / 2,
+        "acc_pos_target": max(placed, 1 - rise(0.002)),
         "acc_mem": placed * config.div * (1 - recall),
         "loss_fact": -math.log(recall + 1e-3) + 1e-3,
         "loss_pos": 4 * (1 - placed),
@@ -115,11 +115,21 @@ def test_a_stage_begins_when_its_score_has_risen_for_good(tmp_path):
     config, run = run_config(), Run(tmp_path)
     run.start(config, "cpu")
     for step, recall in {1: 0.0, 10: 0.4, 100: 0.0, 10_000: 0.5}.items():
-        run.add_scores(step, {"test_id": {"acc_fact": recall, "acc_pos_target": 0.1}})
+        run.add_scores(step, {"test_id": {"acc_fact": recall, "acc_pos": 0.5}})
     run.end("finished", 10_000)
     setting = Results({config: run}).one()
     assert onset(setting, "facts") == pytest.approx(1000)
     assert math.isnan(onset(setting, "position"))
+
+
+def test_an_untrained_model_does_not_count_as_hallucinating(tmp_path):
+    config, run = run_config(), Run(tmp_path)
+    run.start(config, "cpu")
+    for step, acc_pos, placed, recall in [(1, 0.5, 0.98, 0), (10, 0.5, 0.04, 0), (100, 0.9, 0.8, 0.7)]:
+        scores = {"acc_pos": acc_pos, "acc_pos_target": placed, "acc_fact": recall}
+        run.add_scores(step, {"test_id": scores, "test_ood": scores})
+    run.end("finished", 100)
+    assert peak_over_recall(Results({config: run}).one(), "acc_pos_target") == pytest.approx(0.1)
 
 
 def test_every_claim_holds_on_scores_that_follow_the_paper(tmp_path):
@@ -156,6 +166,16 @@ def test_only_shows_the_other_complete_studies_too(tmp_path):
 
     with pytest.raises(InputError, match="holds a different run"):
         reproduce(PAPER, ReproduceOptions(output_dir=tmp_path, scale="smoke"))
+
+
+def test_diverged_runs_are_named_and_cost_only_their_own_figure(tmp_path):
+    reproduction = made_up(tmp_path, "smoke", only="heads")
+    run = next(run for run in reproduction.runs["main"].values() if run.exists)
+    run.end("diverged", 3)
+    page = reproduce(PAPER, reproduction.options).read_text()
+    assert f"{run.path.name} (step 3)" in page
+    assert "A figure is left out" in page
+    assert page.count("data:image/png") == 1
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from hf_diversity.report import plots
 from hf_diversity.report.settings import Curves, Setting
 from hf_diversity.report.tasks import Metric
 
+WIDEST_RANGE = 500  # of steps; before that a model is all but untrained, and would crowd out the rest
 Column = tuple[str, Mapping[str, Setting]]  # a split, and the settings by their labels, from the bottom up
 
 
@@ -46,6 +47,8 @@ def heatmap_row(row: list[Axes], name: str, metric: Metric, columns: Sequence[Co
         axes.set_yticks(range(0, len(strips), every), list(strips)[::every])
         axes.set_facecolor("#dfe2e6")
         plots.step_axis(axes)
+        shortest = min((curves.steps[-1] for curves in strips.values()), default=0)
+        axes.set_xlim(left=max(axes.get_xlim()[0], shortest / WIDEST_RANGE))
     row[0].set_ylabel(axis_name)
     scale, label = ScalarMappable(norm, colours), textwrap.fill(metric.label, 20)
     row[0].figure.colorbar(scale, ax=row, label=label, ticks=MaxNLocator(4), aspect=14, pad=0.015)

@@ -79,7 +79,7 @@ def curve(axes: Axes, curves: Curves, colour: str, **style: Any) -> None:
 def points(axes: Axes, places: Any, samples: Sequence[np.ndarray], colour: str, **style: Any) -> None:
     """A line through the means of `samples`, which may have different numbers of seeds, and their range."""
     summaries = [[each.min(), each.mean(), each.max()] if len(each) else [np.nan] * 3 for each in samples]
-    lowest, mean, highest = np.where(np.isfinite(summaries), summaries, np.nan).T
+    lowest, mean, highest = np.where(np.isfinite(summaries), summaries, np.nan).reshape(-1, 3).T
     style.setdefault("marker", "o")
     axes.plot(places, mean, color=colour, markersize=4, **style)
     axes.fill_between(places, lowest, highest, color=colour, alpha=0.16, linewidth=0)

@@ -95,7 +95,7 @@ class Comparison:
         """The options that name a series. Those that only follow from them are left out."""
         if self.axis != self.task.axis:
             return self._telling(self.varied)[:-1]
-        return self._telling([name for name in self.varied if name != self.axis])
+        return self._telling([name for name in self.varied if name not in (self.axis, *self.task.follows_axis)])
 
     @cached_property
     def series(self) -> dict[str, list[Setting]]:

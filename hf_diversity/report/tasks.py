@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Config = Mapping[str, Any]
@@ -32,6 +32,8 @@ class Task:
     split_meanings: Mapping[str, str] = field(default_factory=dict)
     named_by: tuple[str, ...] = ()
     """Options that name a setting better than those that follow from them."""
+    follows_axis: tuple[str, ...] = ()
+    """Options that the axis and the other options determine, so that they start no series of their own."""
 
     def metric(self, name: str) -> Metric:
         return self.metrics.get(name) or Metric(name, is_share=name.startswith("acc"))
@@ -45,7 +47,7 @@ SSDM = Task(
     main_metrics=("acc_fact", "acc_pos", "loss_stat"),
     metrics={
         "acc_fact": Metric("Factual recall", True, lambda config: 1 / config["num_facts"]),
-        "acc_pos": Metric("Position accuracy", True),
+        "acc_pos": Metric("Position accuracy", True, lambda config: 1 / 2),
         "acc_pos_target": Metric("Any fact token in the slot", True),
         "acc_mem": Metric("Memorisation", True),
         "loss_fact": Metric("Factual loss", chance=lambda config: math.log(config["num_facts"])),
@@ -61,7 +63,31 @@ SSDM = Task(
     named_by=("structure",),
 )
 
-TASKS = {"ssdm": SSDM}
+TRACES = Task(
+    title="Circuits: worked solutions",
+    axis="num_structures",
+    axis_name="N",
+    axis_label="N (structures in training)",
+    main_metrics=("acc_trace", "acc_answer"),
+    metrics={
+        "acc_trace": Metric("Whole trace right", True),
+        "acc_answer": Metric("Answer right", True, lambda config: 1 / config["modulus"]),
+        "first_wrong_step": Metric("First wrong step"),
+    },
+    split_meanings={ID: "trained structures", OOD: "novel structures"},
+    follows_axis=("num_realizations",),
+)
+CLASSIFY = replace(
+    TRACES,
+    title="Circuits: classifying the value",
+    main_metrics=("accuracy", "loss"),
+    metrics={
+        "accuracy": Metric("Accuracy", True, lambda config: 1 / config["modulus"]),
+        "loss": Metric("Cross-entropy", chance=lambda config: math.log(config["modulus"])),
+    },
+)
+
+TASKS = {"ssdm": SSDM, "traces": TRACES, "classify": CLASSIFY}
 
 
 def task_of(config: Config) -> Task:

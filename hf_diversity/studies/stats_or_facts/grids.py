@@ -9,6 +9,11 @@ from hf_diversity.training.grid import grid
 from hf_diversity.training.options import RunConfig
 
 STRUCTURES = SLOTS_VARY, CHAINS_VARY, BOTH_VARY = "MC1Pos10", "MC10Pos1", "MC10Pos10"
+TITLES = {
+    SLOTS_VARY: f"{SLOTS_VARY}: slots vary",
+    CHAINS_VARY: f"{CHAINS_VARY}: chains vary",
+    BOTH_VARY: f"{BOTH_VARY}: both vary",
+}
 WITH_SLOTS, WITH_CHAINS = (SLOTS_VARY, BOTH_VARY), (CHAINS_VARY, BOTH_VARY)
 LOW, MIDDLE, HIGH = 0.1, 0.5, 0.9
 EVERY_DIV = tuple(tenths / 10 for tenths in range(1, 10))

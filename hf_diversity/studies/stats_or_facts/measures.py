@@ -13,12 +13,12 @@ from hf_diversity.studies.stats_or_facts import analyses
 from hf_diversity.studies.stats_or_facts.grids import HIGH, MIDDLE
 
 CHECKPOINTS = (22 / 50, 32 / 50, 1)  # those of Fig. 3, as shares of the run
-STAGES = {"statistics": "loss_stat", "position": "acc_pos_target", "facts": "acc_fact"}
+# acc_pos is 1/2 for any model that is blind to position. Its target term alone is near 1 for an untrained one.
+STAGES = {"statistics": "loss_stat", "position": "acc_pos", "facts": "acc_fact"}
 BEGUN = 0.25
 STAGE_RULE = (
     f"A stage begins once its ID score has for good come {BEGUN:.0%} of the way from the first evaluation to a perfect "
-    "score, interpolating between evaluations. The scores are the statistical loss, a fact token in the target slot, "
-    "and factual recall."
+    "score, interpolating between evaluations. The scores are the statistical loss, position accuracy and recall."
 )
 
 
@@ -82,12 +82,19 @@ def best_late_recall(runs: Results, **where: Any) -> float:
 
 
 def peak_over_recall(setting: Setting, metric: str) -> float:
-    return (setting.curves(OOD, metric).values - setting.curves(OOD, "acc_fact").values).max()
+    return highest(_once_placing(setting, metric) - _once_placing(setting, "acc_fact"))
 
 
 def memorisation_drop(setting: Setting) -> float:
-    (shares,) = setting.curves(OOD, "acc_mem").values
+    shares = _once_placing(setting, "acc_mem")
     return shares.max() - shares[-1]
+
+
+def _once_placing(setting: Setting, metric: str) -> Float[np.ndarray, " step"]:
+    """An OOD score from the start of the position stage. Before it, the slot holds a fact token only by accident."""
+    curves = setting.curves(OOD, metric)
+    placing = curves.steps >= onset(setting, "position")
+    return curves.values.mean(0)[placing] if placing.any() else np.array([np.nan])
 
 
 def silhouette(runs: Results, div: float, label: str, pairs: str = "id+ood") -> Float[np.ndarray, " layer"]:

@@ -11,23 +11,22 @@ from hf_diversity.ssdm.options import WorldOptions
 from hf_diversity.ssdm.sampler import Sampler
 from hf_diversity.ssdm.world import World
 from hf_diversity.studies.results import Results
-from hf_diversity.studies.stats_or_facts.grids import BOTH_VARY, CHAINS_VARY, SLOTS_VARY
+from hf_diversity.studies.stats_or_facts.grids import BOTH_VARY, TITLES
 
 DIV = 0.3
-MEANINGS = {SLOTS_VARY: "one chain, ten pairs of slots", CHAINS_VARY: "ten chains, one pair", BOTH_VARY: "both vary"}
 TOKEN_COLOURS = {"g0": "#eef0f3", "g1": "#c9cfd8", "g2": "#98a2b1", "source": plots.BLUE, "target": plots.ORANGE}
 
 
 def data_model(_: Results) -> Plot:
     figure = Figure(figsize=(12, 7.6), layout="constrained")
-    figure.suptitle("Fig. 1: The data: facts placed in templates")
-    panels = figure.subplot_mosaic([list(MEANINGS), ["mask"] * 3, ["rows"] * 3], height_ratios=[1.25, 1, 0.85])
-    worlds = {name: World.from_options(WorldOptions(structure=name, div=DIV)) for name in MEANINGS}
+    figure.suptitle("Fig. 1: Facts placed in templates")
+    panels = figure.subplot_mosaic([list(TITLES), ["mask"] * 3, ["rows"] * 3], height_ratios=[1.25, 1, 0.85])
+    worlds = {name: World.from_options(WorldOptions(structure=name, div=DIV)) for name in TITLES}
     for name, world in worlds.items():
         templates = np.arange(len(world.slots))
         rows = Sampler(world, "train").rows_of(templates, np.zeros_like(templates))
         _tokens(panels[name], world, rows["input_ids"])
-        panels[name].set(title=f"{name}: {MEANINGS[name]}", ylabel="Template", yticks=templates[::3])
+        panels[name].set(title=TITLES[name], ylabel="Template", yticks=templates[::3])
 
     world = worlds[BOTH_VARY]
     panels["mask"].imshow(world.exposure, cmap=ListedColormap(["#f4f0f8", plots.PURPLE]), aspect="auto")

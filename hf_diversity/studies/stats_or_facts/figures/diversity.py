@@ -13,7 +13,7 @@ from hf_diversity.report.settings import Setting, show
 from hf_diversity.report.tasks import ID, OOD, SSDM, STRUCTURAL, split_name
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts.analyses import ORACLE
-from hf_diversity.studies.stats_or_facts.grids import BOTH_VARY, STRUCTURES
+from hf_diversity.studies.stats_or_facts.grids import BOTH_VARY, STRUCTURES, TITLES
 from hf_diversity.studies.stats_or_facts.measures import CHECKPOINTS, at_checkpoint
 
 METRICS = {name: SSDM.metric(name) for name in ("loss_stat", "acc_pos", "acc_fact")}
@@ -22,7 +22,10 @@ PRIORS: dict[str, dict[str, Any]] = {
     "full": {"label": "Bayes, all pairs", "colour": "black"},
     "mixed": {"label": "Bayes, any chain with any slots", "colour": "black"},
 }
-BRIGHTNESS = "Means over seeds. Bright is bad for the loss and good for the accuracies."
+BRIGHTNESS = (
+    "DIV is the share of templates in which each fact is trained. Colours are means over seeds: bright is bad for "
+    "the loss and good for the accuracies."
+)
 SHADES = "Lines are means over seeds, and shades span the seeds."
 
 
@@ -38,7 +41,7 @@ def checkpoints(results: Results) -> Plot:
     figure, (row,) = plots.panels("Fig. 3: Factual recall against DIV, at three checkpoints", 1, 3, (3.8, 3.1))
     for axes, structure in zip(row, STRUCTURES, strict=True):
         _recall_at_checkpoints(axes, results, results.select(structure=structure), [OOD, ID], "full")
-        axes.set_title(structure)
+        axes.set_title(TITLES[structure])
     plots.legend(figure, max_columns=7)
     caption = f"Recall at the evaluations nearest to 44%, 64% and 100% of training. {SHADES}"
     return Plot("fig03-checkpoints", figure, caption)
@@ -49,11 +52,12 @@ def oracle(results: Results) -> Plot:
     for row, name in zip(grid, ("loss_stat", "acc_fact"), strict=True):
         for axes, structure in zip(row, STRUCTURES, strict=True):
             settings = results.select(structure=structure)
-            _finals(axes, settings, name, plots.BLUE, "GPT-2")
+            finals = [setting.final(OOD, name) for setting in settings]
+            plots.points(axes, _divs(settings), finals, plots.BLUE, label="GPT-2")
             for prior in ("train", "full"):
                 _oracle_line(axes, results, settings, prior, OOD, name)
             _div_axes(axes, name, settings)
-            axes.set_title(structure)
+            axes.set_title(TITLES[structure])
         plots.share_range(row)
     plots.legend(figure)
     caption = (
@@ -97,7 +101,7 @@ def authors(results: Results) -> Plot:
                 label, colour = models[setting.options["positions"]]
                 plots.curve(axes, setting.curves(OOD, name), colour, label=label)
             if settings:
-                level = oracle_scores(results, settings[0], "full", OOD, name).mean()
+                level = _oracle_scores(results, settings[0], "full", OOD, name).mean()
                 axes.axhline(level, color="black", linestyle="-.", linewidth=1, label=PRIORS["full"]["label"])
             axes.set_title(f"DIV {div}")
             plots.step_axis(axes, log=False)
@@ -111,15 +115,15 @@ def authors(results: Results) -> Plot:
     return Plot("authors-model", figure, caption)
 
 
-def oracle_scores(results: Results, setting: Setting, prior: str, split: str, metric: str) -> np.ndarray:
+def _oracle_scores(results: Results, setting: Setting, prior: str, split: str, metric: str) -> np.ndarray:
     """By seed. NaN where the prior rules the split out."""
     return np.array([each[prior].get(split, {}).get(metric, np.nan) for each in results.analysed(ORACLE, setting)])
 
 
 def _structure_heatmaps(results: Results, number: int, split: str) -> Plot:
-    columns = {structure: _column(split, results.select(structure=structure)) for structure in STRUCTURES}
+    columns = {TITLES[structure]: _column(split, results.select(structure=structure)) for structure in STRUCTURES}
     title = f"Fig. {number}: {split_name(split)} scores over diversity and training"
-    caption = f"Scores on {SSDM.split_meanings[split].removeprefix('the same ')}. {BRIGHTNESS}"
+    caption = f"Scores on facts in templates that they were {'never ' * (split == OOD)}trained in. {BRIGHTNESS}"
     figure = heatmap_grid(title, METRICS, columns, SSDM.axis_name)
     return Plot(f"fig{number:02}-{split_name(split).lower()}-heatmaps", figure, caption)
 
@@ -130,10 +134,6 @@ def _column(split: str, settings: Sequence[Setting]) -> Column:
 
 def _divs(settings: Sequence[Setting]) -> list[float]:
     return [setting.options["div"] for setting in settings]
-
-
-def _finals(axes: Axes, settings: Sequence[Setting], metric: str, colour: str, label: str) -> None:
-    plots.points(axes, _divs(settings), [setting.final(OOD, metric) for setting in settings], colour, label=label)
 
 
 def _recall_at_checkpoints(
@@ -153,7 +153,7 @@ def _recall_at_checkpoints(
 
 
 def _oracle_line(axes: Axes, results: Results, settings: Sequence[Setting], prior: str, split: str, name: str) -> None:
-    scores = [oracle_scores(results, setting, prior, split, name) for setting in settings]
+    scores = [_oracle_scores(results, setting, prior, split, name) for setting in settings]
     if any(np.isfinite(each).all() for each in scores):
         plots.points(axes, _divs(settings), scores, linestyle="-.", linewidth=1, marker="", **PRIORS[prior])
 

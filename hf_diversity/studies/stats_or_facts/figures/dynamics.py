@@ -10,18 +10,18 @@ from hf_diversity.report.settings import Setting
 from hf_diversity.report.tasks import ID, OOD, SSDM, Metric
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts.figures.diversity import SHADES
-from hf_diversity.studies.stats_or_facts.grids import MINIMAL_SETTINGS, STRUCTURES
+from hf_diversity.studies.stats_or_facts.grids import MINIMAL_SETTINGS, STRUCTURES, TITLES
 from hf_diversity.studies.stats_or_facts.measures import STAGE_RULE, onset
 
 STAGE_COLOURS = {"statistics": plots.BLUE, "position": plots.ORANGE, "facts": plots.GREEN}
 LOSSES = {"loss_stat": plots.BLUE, "loss_pos": plots.ORANGE, "loss_fact": plots.GREEN}
 ACCURACIES = {"acc_pos_target": plots.ORANGE, "acc_mem": plots.PURPLE, "acc_fact": plots.GREEN}
-RECALL = SSDM.metric("acc_fact")
+SHARE = Metric("OOD share of prompts", is_share=True, chance=SSDM.metric("acc_fact").chance)
 
 
 def stages(results: Results) -> Plot:
     (div,) = results.values("div")
-    figure, grid = plots.panels(f"Fig. 4: Stages of learning at DIV {div}", 2, 3, (4, 3))
+    figure, grid = plots.panels(f"Fig. 4: Stages of learning at DIV {div}", 2, 3, (4.3, 3))
     for (top, bottom), structure in zip(grid.T, STRUCTURES, strict=True):
         setting = results.one(structure=structure)
         for name, colour in LOSSES.items():
@@ -31,18 +31,19 @@ def stages(results: Results) -> Plot:
             plots.curve(bottom, setting.curves(OOD, name), colour, label=SSDM.metric(name).label)
         plots.key(top, "ID (solid is OOD)", plots.GREY, linestyle="--")
         top.set_yscale("symlog", linthresh=0.1, linscale=0.5)
-        top.set(title=structure, ylabel="Loss (log scale above 0.1)", ylim=(0, 15))
+        top.set(title=TITLES[structure], ylabel="Loss (log scale above 0.1)", ylim=(0, 15))
         top.set_yticks([0, 0.1, 1, 10], ["0", "0.1", "1", "10"])
-        plots.score_axis(bottom, Metric("OOD share of prompts", True, RECALL.chance), [setting])
+        plots.score_axis(bottom, SHARE, [setting])
         for axes in (top, bottom):
             plots.step_axis(axes)
         _mark_stages(top, bottom, setting)
-        bottom.legend(loc="upper left", fontsize=8, frameon=True, edgecolor="none", framealpha=0.9)
-        top.legend(loc="lower left", fontsize=8, frameon=True, edgecolor="none", framealpha=0.9)
+    for axes in grid[:, -1]:
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     caption = (
-        "Top: the three losses. Bottom: what fills the target slot. While some fact token is there but not the right "
-        "one, the model hallucinates. Memorisation counts targets that were trained in the prompt's template; a random "
-        f"target would score {div}. Vertical lines mark where each stage begins. {STAGE_RULE} {SHADES}"
+        "Top: the three losses. Bottom: what fills the target slot. An untrained model writes fact tokens everywhere. "
+        "Later, while it puts one in the slot but not the right one, it hallucinates. Memorisation counts targets that "
+        f"were trained in the prompt's template; a random target would score {div}. Vertical lines mark the step "
+        f"at which each stage begins. {STAGE_RULE} {SHADES}"
     )
     return Plot("fig04-stages", figure, caption)
 
@@ -60,7 +61,7 @@ def minimal(results: Results) -> Plot:
         plots.key(axes, "any fact token in the slot", linestyle="--", linewidth=1)
         axes.set_title(f"N = {count} templates, {num_layers} layer{'s' * (num_layers > 1)}")
         plots.step_axis(axes)
-        plots.score_axis(axes, Metric("OOD share of prompts", True, RECALL.chance), settings)
+        plots.score_axis(axes, SHARE, settings)
     plots.legend(figure)
     caption = (
         "N facts and N templates in rows of 2N tokens. Generic tokens are uniform, and template n has the slots n and "
@@ -76,5 +77,5 @@ def _mark_stages(top: Axes, bottom: Axes, setting: Setting) -> None:
         if not math.isnan(step):
             for axes in (top, bottom):
                 axes.axvline(step, color=colour, linewidth=1, alpha=0.6, zorder=1)
-        text = f"{stage}\nnot begun" if math.isnan(step) else f"{stage}\nfrom step {step:,.0f}"
+        text = f"{stage}\nnot begun" if math.isnan(step) else f"{stage}\nfrom {step:,.0f}"
         bottom.text((index + 0.5) / 3, 1.02, text, color=colour, ha="center", fontsize=8.5, transform=bottom.transAxes)
