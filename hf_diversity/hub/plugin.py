@@ -16,6 +16,7 @@ from fsspec import AbstractFileSystem
 
 PROTOCOL = "hf-diversity"
 BUILDERS = {
+    "circuits.json": "hf_diversity.hub.circuits:Circuits",
     "ssdm.json": "hf_diversity.hub.ssdm:SSDM",
 }
 
