@@ -30,8 +30,35 @@ def report(parser: Parser, arguments: Sequence[str]) -> None:
     print(f"Report: {write_report(**options)}")
 
 
+def reproduce(parser: Parser, arguments: Sequence[str]) -> None:
+    """Run a paper's studies, and judge each of its claims."""
+    from hf_diversity.studies.options import PAPERS, ReproduceOptions
+
+    parser.add_argument("paper", help=" or ".join(PAPERS))
+    parser.add_flag("only", ReproduceOptions.model_fields["only"].description or "", "*")
+    parser.add_options("how it is carried out", [ReproduceOptions])
+    options = parser.read(arguments)
+    paper, checked = options.pop("paper"), ReproduceOptions(**options)
+    from hf_diversity.studies.reproduce import reproduce
+
+    print(f"\nReport: {reproduce(paper, checked)}")
+
+
+def analyze(parser: Parser, arguments: Sequence[str]) -> None:
+    """Look inside an SSDM run's model: how its hidden states cluster, and which heads hold the facts."""
+    from hf_diversity.studies.options import AnalyzeOptions
+
+    parser.add_argument("run", type=Path, help="A finished run's folder.")
+    parser.add_options("the analyses", [AnalyzeOptions])
+    options = parser.read(arguments)
+    run, checked = options.pop("run"), AnalyzeOptions(**options)
+    from hf_diversity.studies.analyze import analyze
+
+    print(f"Report: {analyze(run, checked)}")
+
+
 COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
-    command.__name__: command for command in (sweep, report)
+    command.__name__: command for command in (sweep, report, reproduce, analyze)
 }
 
 

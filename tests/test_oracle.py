@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 from hf_diversity import BayesOracle, InputError, complete
 from hf_diversity.evaluation.oracle import oracle_scores
-from hf_diversity.ssdm.oracle import UndefinedWarning
 from hf_diversity.ssdm.sampler import Sampler
 from hf_diversity.training.options import SSDMRun
 
@@ -55,8 +54,7 @@ def test_every_prefix_matches_enumeration(name, prior):
     for length in range(1, 6):
         prefixes = list(itertools.product(vocab, repeat=length))  # most are impossible, and must give NaN
         joint = torch.tensor([[totals.get((*prefix, token), 0) for token in vocab] for prefix in prefixes]).double()
-        with pytest.warns(UndefinedWarning):
-            logits = oracle(torch.tensor(prefixes), logits_to_keep=1)["logits"]
+        logits = oracle(torch.tensor(prefixes), logits_to_keep=1)["logits"]
         assert_close(logits[:, 0], (joint / joint.sum(1, keepdim=True)).log().float(), equal_nan=True)
 
 

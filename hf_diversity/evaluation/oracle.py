@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from hf_diversity.options import InputError
 from hf_diversity.runs import SplitScores
 from hf_diversity.ssdm.described import world_options_in
 from hf_diversity.ssdm.options import WorldOptions
-from hf_diversity.ssdm.oracle import BayesOracle, Prior, UndefinedWarning
+from hf_diversity.ssdm.oracle import BayesOracle, Prior
 
 
 def oracle_scores(exam_options: Mapping[str, Any], prior: Prior = "train") -> SplitScores:
@@ -30,6 +29,5 @@ def oracle_scores(exam_options: Mapping[str, Any], prior: Prior = "train") -> Sp
 @functools.lru_cache(maxsize=1024)
 def _scores(options: WorldOptions, test_size: int, greedy: bool, prior: Prior) -> SplitScores:
     oracle = BayesOracle(prior, world=options)
-    with warnings.catch_warnings(action="ignore", category=UndefinedWarning):  # `sit` leaves those rows out
-        (scores,) = sit([Exam(oracle.world, test_size, greedy)], alone(oracle), oracle.device)
+    (scores,) = sit([Exam(oracle.world, test_size, greedy)], alone(oracle), oracle.device)
     return scores

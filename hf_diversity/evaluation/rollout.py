@@ -28,19 +28,28 @@ class Completions(NamedTuple):
 
 
 def roll_out(
-    model: Callable[..., Any], prompts: Int[Tensor, "*row prompt"], noise: Float[Tensor, "*row step"], greedy: bool
+    model: Callable[..., Any],
+    prompts: Int[Tensor, "*row prompt"],
+    noise: Float[Tensor, "*row step"],
+    greedy: bool,
+    forced: Int[Tensor, "*row step"] | None = None,
 ) -> Completions:
-    """One new token for each step of `noise`. A model that returns no cache is shown the whole sequence each time."""
+    """One new token for each step of `noise`. A model that returns no cache is shown the whole sequence each time.
+
+    Where `forced` is not negative it stands in for the model's choice, which lets prompts differ in length.
+    """
     sequences, cache, steps = prompts, {}, []
-    for uniform in noise.unbind(-1):
+    for step, uniform in enumerate(noise.unbind(-1)):
         output = model(input_ids=sequences[..., -1:] if cache else sequences, use_cache=True, **cache)
-        cache = {field: output[field] for field in CACHE_FIELDS if field in output}
+        cache = next(({field: output[field]} for field in CACHE_FIELDS if field in output), {})
         logits = output["logits"][..., -1, :].float()
         if greedy:
             token = logits.argmax(-1)
         else:
             cumulative = logits.softmax(-1).cumsum(-1)
             token = (cumulative[..., :-1] <= uniform[..., None] * cumulative[..., -1:]).sum(-1)
+        if forced is not None:
+            token = torch.where(forced[..., step] < 0, token, forced[..., step])
         sequences = torch.cat([sequences, token[..., None]], -1)
         steps.append(logits)
     return Completions(sequences, torch.stack(steps, -2))
@@ -81,4 +90,10 @@ def complete(model: Any, rows: Any, *, greedy: bool = False, seed: int = 0, batc
             batches.append([part.cpu() for part in completions])
     finally:
         model.train(was_training)
-    return Completions(*map(torch.cat, zip(*batches, strict=True)))
+    sequences, logits = map(torch.cat, zip(*batches, strict=True))
+    if num_undefined := int(logits.isnan().flatten(1).any(1).sum()):
+        raise InputError(
+            f"the model gives NaN for {num_undefined} of {num_rows} rows, so they have no completion; "
+            "it has diverged, or it is an oracle whose prior rules those prompts out"
+        )
+    return Completions(sequences, logits)

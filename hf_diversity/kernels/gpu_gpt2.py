@@ -13,13 +13,12 @@ from hf_diversity.kernels import gpu_layers
 
 Tokens = Int[Tensor, "run row position"]
 Stream = Float[Tensor, "run row position width"]
-WARPS = {"attention": 4, "mlp": 4, "head": 8, "embeddings_backward": 4}
 
 
 class FusedGPT2:
     """`weights` are GPT-2's parameters, in its order, with the runs as their first axis."""
 
-    def __init__(self, weights: dict[str, Tensor], num_heads: int, low: Any = tl.bfloat16) -> None:
+    def __init__(self, weights: dict[str, Tensor], num_heads: int, low: torch.dtype = torch.bfloat16) -> None:
         self.weights, self.num_heads, self.low = weights, num_heads, low
         self.sizes = [weight[0].numel() for weight in weights.values()]
         self.offsets = dict(zip(weights, itertools.accumulate(self.sizes, initial=0), strict=False))
@@ -74,11 +73,15 @@ class FusedGPT2:
     def _branch(self, name: str, stream: Stream, out: Stream, params: Tensor, grads: Tensor | None = None) -> None:
         """Forward into `out` or, given `grads`, backward from and into `out`."""
         arguments = name, stream, out, params, params if grads is None else grads
-        if name.endswith("ln_1.weight"):
-            block = _block(stream.shape[2])
-            self._launch("attention", *arguments, HEADS=self.num_heads, BLOCK=block, BACKWARD=grads is not None)
-        else:
-            self._launch("mlp", *arguments, BACKWARD=grads is not None)
+        backward = grads is not None
+        if name.endswith("ln_2.weight"):
+            return self._launch("mlp", *arguments, BACKWARD=backward)
+        scratch = stream.new_empty(4 * stream.numel() if backward else 0, dtype=self.low)
+        self._launch(
+            "attention", *arguments, scratch, HEADS=self.num_heads, BLOCK=_block(stream.shape[2]), BACKWARD=backward
+        )
+        if backward:
+            self._launch("attention_backward", *arguments, scratch)
 
     def _launch(
         self,
@@ -93,9 +96,9 @@ class FusedGPT2:
     ) -> None:
         """Run `kernel` on the layer whose first parameter is `name`."""
         (num_runs, batch, length, _), offset = out.shape, self.offsets[name]
-        getattr(gpu_layers, kernel)[_num_chunks(out), num_runs](
+        getattr(gpu_layers, kernel)[batch if kernel == "attention" else _num_chunks(out), num_runs](
             given, out, params[..., offset:], grads[..., offset:], params.shape[1], batch, length, *extra,
-            WIDTH=self.width, LOW=self.low, num_warps=WARPS[kernel], num_stages=1, **tiles,
+            WIDTH=self.width, LOW=tl.bfloat16 if self.low == torch.bfloat16 else tl.float32, num_stages=2, **tiles,
         )  # fmt: skip
 
 

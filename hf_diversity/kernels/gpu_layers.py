@@ -9,7 +9,7 @@ with a row per run, in transformers' order. Each chunk writes its own copy of th
 There are no atomic additions, so a run's result is the same to the bit whatever else is in the stack.
 """
 
-from typing import Any
+import math
 
 import triton
 import triton.language as tl
@@ -17,11 +17,13 @@ import triton.language as tl
 SEQUENCES = tl.constexpr(5)
 TILE = tl.constexpr(64)
 EPSILON = tl.constexpr(1e-5)
+LOG2_E = tl.constexpr(math.log2(math.e))
+LINEAR, CUBIC = tl.constexpr(2 * math.sqrt(2 / math.pi)), tl.constexpr(2 * math.sqrt(2 / math.pi) * 0.044715)
 kernel = triton.jit(do_not_specialize=["batch", "length"])  # a roll-out meets every length
 
 
 @triton.jit
-def _locate(PARAMS: Any, GRADS: Any, num_params: Any, batch: Any, length: Any) -> Any:
+def _locate(PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32) -> tuple:
     """This program's parameters and gradients, the index of its first token, and its number of rows."""
     chunk, run = tl.program_id(0), tl.program_id(1).to(tl.int64)
     first_token = (run * batch + chunk * SEQUENCES) * length
@@ -30,12 +32,18 @@ def _locate(PARAMS: Any, GRADS: Any, num_params: Any, batch: Any, length: Any) -
 
 
 @triton.jit
-def _grid(ROWS: tl.constexpr, COLUMNS: tl.constexpr, STRIDE: tl.constexpr) -> Any:
+def _grid(ROWS: tl.constexpr, COLUMNS: tl.constexpr, STRIDE: tl.constexpr) -> tl.tensor:
     return tl.arange(0, ROWS)[:, None] * STRIDE + tl.arange(0, COLUMNS)[None, :]
 
 
 @triton.jit
-def _norm(x: Any, PARAMS: Any, WIDTH: tl.constexpr) -> Any:
+def _column_sums(tile: tl.tensor) -> tl.tensor:
+    """Each sum 16 times over. A product with ones is far cheaper than adding across threads."""
+    return tl.dot(tl.trans(tile), tl.full((TILE, 16), 1.0, tl.float32).to(tile.dtype))
+
+
+@triton.jit
+def _norm(x: tl.tensor, PARAMS: tl.tensor, WIDTH: tl.constexpr) -> tuple:
     """Layer norm: its output, and the standardised input and the scale that its gradient needs."""
     columns = tl.arange(0, WIDTH)
     centred = x - tl.sum(x, 1)[:, None] / WIDTH
@@ -45,7 +53,9 @@ def _norm(x: Any, PARAMS: Any, WIDTH: tl.constexpr) -> Any:
 
 
 @triton.jit
-def _norm_backward(d_normed: Any, unit: Any, scale: Any, PARAMS: Any, WIDTH: tl.constexpr) -> Any:
+def _norm_backward(
+    d_normed: tl.tensor, unit: tl.tensor, scale: tl.tensor, PARAMS: tl.tensor, WIDTH: tl.constexpr
+) -> tuple:
     """The gradients of the input, the gain and the shift."""
     d_unit = d_normed * tl.load(PARAMS + tl.arange(0, WIDTH))[None, :]
     d_x = scale * (d_unit - (tl.sum(d_unit, 1)[:, None] + unit * tl.sum(d_unit * unit, 1)[:, None]) / WIDTH)
@@ -53,88 +63,107 @@ def _norm_backward(d_normed: Any, unit: Any, scale: Any, PARAMS: Any, WIDTH: tl.
 
 
 @triton.jit
-def _softmax(scores: Any) -> Any:
-    """The probabilities, and the log of their normaliser."""
+def _softmax(scores: tl.tensor, SCALE: tl.constexpr) -> tuple:
+    """The softmax of SCALE * scores as odds and their total, and the top score, which has odds of 1."""
     top = tl.max(scores, 1)
-    odds = tl.exp(scores - top[:, None])
-    total = tl.sum(odds, 1)
-    return odds * (1 / total)[:, None], top + tl.log(total)
+    odds = tl.exp2(scores * (SCALE * LOG2_E) - (top * (SCALE * LOG2_E))[:, None])
+    return odds, tl.sum(odds, 1), top
 
 
 @kernel
 def attention(
-    X: Any, OUT: Any, PARAMS: Any, GRADS: Any, num_params: Any, batch: Any, length: Any,
-    WIDTH: tl.constexpr, LOW: tl.constexpr, HEADS: tl.constexpr, BLOCK: tl.constexpr, BACKWARD: tl.constexpr,
+    X: tl.tensor, OUT: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32,
+    SCRATCH: tl.tensor, WIDTH: tl.constexpr, LOW: tl.constexpr, HEADS: tl.constexpr, BLOCK: tl.constexpr,
+    BACKWARD: tl.constexpr,
 ) -> None:  # fmt: skip
-    """OUT = X + attention(norm(X)). A head is too narrow for a matrix unit, so it is picked by zeroing the others."""
-    PARAMS, GRADS, first_token, num_rows = _locate(PARAMS, GRADS, num_params, batch, length)
-    positions, columns = tl.arange(0, BLOCK), tl.arange(0, WIDTH)
-    at_in, at_in_bias = 2 * WIDTH + _grid(WIDTH, WIDTH, 3 * WIDTH), (2 + 3 * WIDTH) * WIDTH + columns
-    at_out, at_out_bias = (5 + 3 * WIDTH) * WIDTH + _grid(WIDTH, WIDTH, WIDTH), (5 + 4 * WIDTH) * WIDTH + columns
-    w_q, w_k = tl.load(PARAMS + at_in).to(LOW), tl.load(PARAMS + at_in + WIDTH).to(LOW)
-    w_v, w_out = tl.load(PARAMS + at_in + 2 * WIDTH).to(LOW), tl.load(PARAMS + at_out).to(LOW)
-    matrix, vector = tl.zeros((WIDTH, WIDTH), tl.float32), tl.zeros((WIDTH,), tl.float32)
-    d_w_q, d_w_k, d_w_v, d_w_out = matrix, matrix, matrix, matrix
-    d_b_q, d_b_v, d_b_out, d_gain, d_shift = vector, vector, vector, vector, vector
-    head_scale: tl.constexpr = (WIDTH // HEADS) ** -0.5
+    """OUT = X + attention(norm(X)), with a program for each row. A head is too narrow for a matrix unit, so it is picked
+    by zeroing the others. BACKWARD only fills SCRATCH for `attention_backward`; one kernel would run out of registers.
+    """
+    run, positions, columns = tl.program_id(1).to(tl.int64), tl.arange(0, BLOCK), tl.arange(0, WIDTH)
+    PARAMS, first_token = PARAMS + run * num_params, (run * batch + tl.program_id(0)) * length
+    W_IN, B_IN = (
+        PARAMS + 2 * WIDTH + _grid(WIDTH, WIDTH, 3 * WIDTH),
+        PARAMS + (2 + 3 * WIDTH) * WIDTH + columns[None, :],
+    )
+    W_OUT, B_OUT = PARAMS + (5 + 3 * WIDTH) * WIDTH, PARAMS + (5 + 4 * WIDTH) * WIDTH + columns[None, :]
+    at, real = first_token * WIDTH + _grid(BLOCK, WIDTH, WIDTH), positions[:, None] < length
+    SCALE: tl.constexpr = (WIDTH // HEADS) ** -0.5
 
-    for row in range(num_rows):
-        at, real = (first_token + row * length) * WIDTH + _grid(BLOCK, WIDTH, WIDTH), positions[:, None] < length
-        x = tl.load(X + at, real, 0.0)
-        normed, unit, scale = _norm(x, PARAMS, WIDTH)
-        normed = normed.to(LOW)
-        q = ((tl.dot(normed, w_q) + tl.load(PARAMS + at_in_bias)[None, :]) * head_scale).to(LOW)
-        k = tl.dot(normed, w_k).to(LOW)  # a bias of the keys shifts all of a query's scores alike, and so does nothing
-        v = (tl.dot(normed, w_v) + tl.load(PARAMS + at_in_bias + 2 * WIDTH)[None, :]).to(LOW)
-        mixed = tl.zeros((BLOCK, WIDTH), tl.float32)
-        if BACKWARD:
-            d_out = tl.load(OUT + at, real, 0.0)
-            d_b_out += tl.sum(d_out, 0)
-            d_out = d_out.to(LOW)
-            d_mixed = tl.dot(d_out, tl.trans(w_out)).to(LOW)
-            d_q, d_k, d_v = mixed, mixed, mixed
-        for head in range(HEADS):
-            mine = (columns // (WIDTH // HEADS) == head)[None, :]
-            scores = tl.dot(tl.where(mine, q, 0.0).to(LOW), tl.trans(k))
-            probs, _ = _softmax(tl.where(positions[:, None] >= positions[None, :], scores, -1e30))
-            mixed = tl.where(mine, tl.dot(probs.to(LOW), v), mixed)
-            if BACKWARD:
-                d_probs = tl.dot(tl.where(mine, d_mixed, 0.0).to(LOW), tl.trans(v))
-                d_scores = (probs * (d_probs - tl.sum(probs * d_probs, 1)[:, None])).to(LOW)
-                d_q = tl.where(mine, tl.dot(d_scores, k) * head_scale, d_q)
-                d_k = tl.where(mine, tl.dot(tl.trans(d_scores), q), d_k)
-                d_v = tl.where(mine, tl.dot(tl.trans(probs.to(LOW)), d_mixed), d_v)
-        if BACKWARD:
-            d_w_out += tl.dot(tl.trans(mixed.to(LOW)), d_out)
-            d_w_q += tl.dot(tl.trans(normed), d_q.to(LOW))
-            d_w_k += tl.dot(tl.trans(normed), d_k.to(LOW))
-            d_w_v += tl.dot(tl.trans(normed), d_v.to(LOW))
-            d_b_q += tl.sum(d_q, 0)
-            d_b_v += tl.sum(d_v, 0)
-            d_normed = tl.dot(d_q.to(LOW), tl.trans(w_q)) + tl.dot(d_k.to(LOW), tl.trans(w_k))
-            d_normed += tl.dot(d_v.to(LOW), tl.trans(w_v))
-            d_x, gain, shift = _norm_backward(d_normed, unit, scale, PARAMS, WIDTH)
-            d_gain, d_shift = d_gain + gain, d_shift + shift
-            tl.store(OUT + at, tl.load(OUT + at, real, 0.0) + d_x, real)
-        else:
-            tl.store(OUT + at, x + tl.dot(mixed.to(LOW), w_out) + tl.load(PARAMS + at_out_bias)[None, :], real)
-
+    x = tl.load(X + at, real, 0.0)
+    normed = _norm(x, PARAMS, WIDTH)[0].to(LOW)
+    q = (tl.dot(normed, tl.load(W_IN).to(LOW)) + tl.load(B_IN)).to(LOW)
+    k = tl.dot(normed, tl.load(W_IN + WIDTH).to(LOW)).to(LOW)  # a key bias shifts all of a query's scores alike
+    v = (tl.dot(normed, tl.load(W_IN + 2 * WIDTH).to(LOW)) + tl.load(B_IN + 2 * WIDTH)).to(LOW)
+    w_out = tl.load(W_OUT + _grid(WIDTH, WIDTH, WIDTH)).to(LOW)
+    mixed = tl.zeros((BLOCK, WIDTH), tl.float32)
     if BACKWARD:
-        tl.store(GRADS + columns, d_gain)
-        tl.store(GRADS + WIDTH + columns, d_shift)
-        tl.store(GRADS + at_in, d_w_q)
-        tl.store(GRADS + at_in + WIDTH, d_w_k)
-        tl.store(GRADS + at_in + 2 * WIDTH, d_w_v)
-        tl.store(GRADS + at_in_bias, d_b_q)
-        tl.store(GRADS + at_in_bias + WIDTH, vector)
-        tl.store(GRADS + at_in_bias + 2 * WIDTH, d_b_v)
-        tl.store(GRADS + at_out, d_w_out)
-        tl.store(GRADS + at_out_bias, d_b_out)
+        d_mixed = tl.dot(tl.load(OUT + at, real, 0.0).to(LOW), tl.trans(w_out)).to(LOW)
+        SCRATCH += first_token * 4 * WIDTH + _grid(BLOCK, WIDTH, 4 * WIDTH)
+        d_q, d_k, d_v = mixed, mixed, mixed
+    for head in range(HEADS):
+        mine = (columns // (WIDTH // HEADS) == head)[None, :]
+        scores = tl.dot(tl.where(mine, q, 0.0).to(LOW), tl.trans(k))
+        odds, total, _ = _softmax(tl.where(positions[:, None] >= positions[None, :], scores, -1e30), SCALE)
+        if BACKWARD:
+            probs = odds * (1 / total)[:, None]
+            mixed = tl.where(mine, tl.dot(probs.to(LOW), v), mixed)
+            d_v = tl.where(mine, tl.dot(tl.trans(probs.to(LOW)), d_mixed), d_v)
+            d_probs = tl.dot(tl.where(mine, d_mixed, 0.0).to(LOW), tl.trans(v))
+            d_scores = (probs * (d_probs - tl.sum(probs * d_probs, 1)[:, None])).to(LOW)
+            d_q = tl.where(mine, tl.dot(d_scores, k), d_q)
+            d_k = tl.where(mine, tl.dot(tl.trans(d_scores), q), d_k)
+        else:
+            mixed = tl.where(mine, tl.dot(odds.to(LOW), v) * (1 / total)[:, None], mixed)
+    if BACKWARD:
+        tl.store(SCRATCH, d_q * SCALE, real)
+        tl.store(SCRATCH + WIDTH, d_k * SCALE, real)
+        tl.store(SCRATCH + 2 * WIDTH, d_v, real)
+        tl.store(SCRATCH + 3 * WIDTH, mixed, real)
+    else:
+        tl.store(OUT + at, x + tl.dot(mixed.to(LOW), w_out) + tl.load(B_OUT), real)
+
+
+@kernel
+def attention_backward(
+    X: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32,
+    SCRATCH: tl.tensor, WIDTH: tl.constexpr, LOW: tl.constexpr,
+) -> None:  # fmt: skip
+    """Back through the projections. A token's row of SCRATCH holds the gradients of its query, key and value, and the
+    heads' output."""
+    PARAMS, GRADS, first_token, num_rows = _locate(PARAMS, GRADS, num_params, batch, length)
+    columns, parts = tl.arange(0, WIDTH), tl.arange(0, 4 * WIDTH)
+    at_in, is_gradient = 2 * WIDTH + parts[:, None] + columns[None, :] * 3 * WIDTH, parts < 3 * WIDTH
+    w_in_transposed = tl.load(PARAMS + at_in, is_gradient[:, None], 0.0).to(LOW)
+    d_w_in_transposed, d_w_out = tl.zeros((4 * WIDTH, WIDTH), tl.float32), tl.zeros((WIDTH, WIDTH), tl.float32)
+    d_b_in, vector = tl.zeros((4 * WIDTH, 16), tl.float32), tl.zeros((WIDTH,), tl.float32)
+    d_b_out, d_gain, d_shift = vector, vector, vector
+
+    for start in range(0, num_rows * length, TILE):
+        tokens, real = first_token + start, start + tl.arange(0, TILE)[:, None] < num_rows * length
+        at = tokens * WIDTH + _grid(TILE, WIDTH, WIDTH)
+        normed, unit, scale = _norm(tl.load(X + at, real, 0.0), PARAMS, WIDTH)
+        d_out = tl.load(D_X + at, real, 0.0)
+        d_parts = tl.load(SCRATCH + tokens * 4 * WIDTH + _grid(TILE, 4 * WIDTH, 4 * WIDTH), real, 0.0)
+        mixed = tl.load(SCRATCH + (tokens * 4 + 3) * WIDTH + _grid(TILE, WIDTH, 4 * WIDTH), real, 0.0)
+        d_w_out += tl.dot(tl.trans(mixed), d_out.to(LOW))
+        d_b_out += tl.sum(d_out, 0)
+        d_w_in_transposed += tl.dot(tl.trans(d_parts), normed.to(LOW))
+        d_b_in += _column_sums(d_parts)
+        d_x, gain, shift = _norm_backward(tl.dot(d_parts, w_in_transposed), unit, scale, PARAMS, WIDTH)
+        d_gain, d_shift = d_gain + gain, d_shift + shift
+        tl.store(D_X + at, d_out + d_x, real)
+
+    tl.store(GRADS + columns, d_gain)
+    tl.store(GRADS + WIDTH + columns, d_shift)
+    tl.store(GRADS + at_in, d_w_in_transposed, is_gradient[:, None])
+    tl.store(GRADS + (2 + 3 * WIDTH) * WIDTH + parts, tl.where(parts // WIDTH == 1, 0, tl.max(d_b_in, 1)), is_gradient)
+    tl.store(GRADS + (5 + 3 * WIDTH) * WIDTH + _grid(WIDTH, WIDTH, WIDTH), d_w_out)
+    tl.store(GRADS + (5 + 4 * WIDTH) * WIDTH + columns, d_b_out)
 
 
 @kernel
 def mlp(
-    X: Any, OUT: Any, PARAMS: Any, GRADS: Any, num_params: Any, batch: Any, length: Any,
+    X: tl.tensor, OUT: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32,
     WIDTH: tl.constexpr, LOW: tl.constexpr, BACKWARD: tl.constexpr,
 ) -> None:  # fmt: skip
     """OUT = X + mlp(norm(X)), with GPT-2's GELU written as x * sigmoid(ax + bx³)."""
@@ -145,7 +174,7 @@ def mlp(
     at_out, at_out_bias = (6 + INNER) * WIDTH + _grid(INNER, WIDTH, WIDTH), (6 + 2 * INNER) * WIDTH + columns
     w_in, w_out = tl.load(PARAMS + at_in).to(LOW), tl.load(PARAMS + at_out).to(LOW)
     d_w_in_transposed, d_w_out = tl.zeros((INNER, WIDTH), tl.float32), tl.zeros((INNER, WIDTH), tl.float32)
-    d_b_in, vector = tl.zeros((INNER,), tl.float32), tl.zeros((WIDTH,), tl.float32)
+    d_b_in, vector = tl.zeros((INNER, 16), tl.float32), tl.zeros((WIDTH,), tl.float32)
     d_b_out, d_gain, d_shift = vector, vector, vector
 
     for start in range(0, num_rows * length, TILE):
@@ -155,16 +184,18 @@ def mlp(
         normed, unit, scale = _norm(x, PARAMS, WIDTH)
         normed = normed.to(LOW)
         inner = tl.dot(normed, w_in) + tl.load(PARAMS + at_in_bias)[None, :]
-        gate = tl.fdiv(1.0, 1 + tl.exp(-inner * (1.5957691216 + 0.0713548163 * inner * inner)))
+        square = inner * inner
+        root = tl.rsqrt(1 + tl.exp2(inner * (-LOG2_E * LINEAR - LOG2_E * CUBIC * square)))
+        gate = root * root  # a third of the instructions of a division
         active = (inner * gate).to(LOW)
         if BACKWARD:
-            slope = gate + inner * gate * (1 - gate) * (1.5957691216 + 3 * 0.0713548163 * inner * inner)
+            slope = gate + inner * gate * (1 - gate) * (LINEAR + 3 * CUBIC * square)
             d_out = tl.load(OUT + at, real, 0.0)
             d_w_out += tl.dot(tl.trans(active), d_out.to(LOW))
             d_b_out += tl.sum(d_out, 0)
             d_inner = tl.dot(d_out.to(LOW), tl.trans(w_out)) * slope
             d_w_in_transposed += tl.dot(tl.trans(d_inner.to(LOW)), normed)
-            d_b_in += tl.sum(d_inner, 0)
+            d_b_in += _column_sums(d_inner.to(LOW))
             d_x, gain, shift = _norm_backward(tl.dot(d_inner.to(LOW), tl.trans(w_in)), unit, scale, PARAMS, WIDTH)
             d_gain, d_shift = d_gain + gain, d_shift + shift
             tl.store(OUT + at, d_out + d_x, real)
@@ -175,15 +206,15 @@ def mlp(
         tl.store(GRADS + columns, d_gain)
         tl.store(GRADS + WIDTH + columns, d_shift)
         tl.store(GRADS + at_in, tl.trans(d_w_in_transposed))
-        tl.store(GRADS + at_in_bias, d_b_in)
+        tl.store(GRADS + at_in_bias, tl.max(d_b_in, 1))
         tl.store(GRADS + at_out, d_w_out)
         tl.store(GRADS + at_out_bias, d_b_out)
 
 
 @kernel
 def head(
-    X: Any, D_X: Any, PARAMS: Any, GRADS: Any, num_params: Any, batch: Any, length: Any,
-    LABELS: Any, SHARES: Any, LOSSES: Any, vocab_size: Any, WIDTH: tl.constexpr, LOW: tl.constexpr, VOCAB: tl.constexpr,
+    X: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32,
+    LABELS: tl.tensor, SHARES: tl.tensor, LOSSES: tl.tensor, vocab_size: tl.int32, WIDTH: tl.constexpr, LOW: tl.constexpr, VOCAB: tl.constexpr,
 ) -> None:  # fmt: skip
     """The last norm, the output matrix and each token's cross-entropy times its share, with all their gradients."""
     PARAMS, GRADS, first_token, num_rows = _locate(PARAMS, GRADS, num_params, batch, length)
@@ -204,9 +235,9 @@ def head(
             tl.load(SHARES + which, real, 0.0),
         )
         label_logit = tl.sum(tl.where(is_label, logits, 0.0), 1)
-        probs, normaliser = _softmax(logits)
-        tl.store(LOSSES + which, share * (normaliser - label_logit), real)
-        d_logits = (tl.where(is_label, probs - 1, probs) * share[:, None]).to(LOW)
+        odds, total, top = _softmax(logits, 1.0)
+        tl.store(LOSSES + which, share * (top + tl.log(total) - label_logit), real)
+        d_logits = (odds * (share / total)[:, None] - tl.where(is_label, share[:, None], 0.0)).to(LOW)
         d_matrix += tl.dot(tl.trans(d_logits), normed)
         d_x, gain, shift = _norm_backward(tl.dot(d_logits, matrix), unit, scale, PARAMS, WIDTH)
         d_gain, d_shift = d_gain + gain, d_shift + shift
@@ -219,7 +250,7 @@ def head(
 
 @kernel
 def embeddings_backward(
-    IDS: Any, D_X: Any, PARAMS: Any, GRADS: Any, num_params: Any, batch: Any, length: Any, vocab_size: Any,
+    IDS: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32, vocab_size: tl.int32,
     WIDTH: tl.constexpr, LOW: tl.constexpr, VOCAB: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """A product with one-hot rows. Most tokens are one of a few, so a scatter would collide all the time."""

@@ -4,6 +4,7 @@ The model itself is left alone, so what is saved is always a stock model.
 """
 
 import copy
+import types
 from typing import Any
 
 import torch
@@ -36,13 +37,35 @@ class CpuGelu(torch.nn.Module):
 
 def _twin(model: Any, name: str, attention: Any, gelu: torch.nn.Module) -> Any:
     twin = copy.deepcopy(model, {id(parameter): parameter for parameter in model.parameters()})
+    twin.config.pad_token_id = None  # or each forward pass would search its input for padding
     if twin.config.model_type in SWAPS_ATTENTION:
         AttentionInterface.register(name, attention)
         twin.config._attn_implementation = name
     for path, module in list(twin.named_modules()):
         if isinstance(module, NewGELUActivation):
             twin.set_submodule(path, gelu)
+    if twin.config.model_type == "bert":
+        last = twin.bert.encoder.layer[-1]
+        last.forward = types.MethodType(_first_token_only, last)
     return twin
+
+
+def _first_token_only(
+    layer: Any, hidden: Float[Tensor, "batch position width"], bias: Bias, *_: Any, **__: Any
+) -> Tensor:
+    """BERT's last layer for the first token, which is all that its classifier reads.
+
+    With one query, the key and value projections can be applied once for each head and not once for each token.
+    """
+    own, first = layer.attention.self, hidden[:, 0]
+    keys, values = (linear.weight.unflatten(0, (own.num_attention_heads, -1)) for linear in (own.key, own.value))
+    query = own.query(first).unflatten(-1, keys.shape[:2]) * own.attention_head_size**-0.5
+    shift = (query * own.key.bias.view(keys.shape[:2])).sum(-1, keepdim=True)
+    scores = torch.einsum("bhd,hdw->bhw", query, keys) @ hidden.mT + shift + bias[:, 0]
+    probs = own.dropout(scores.softmax(-1))
+    mixed = torch.einsum("bhw,hdw->bhd", probs @ hidden, values)
+    mixed = mixed + probs.sum(-1, keepdim=True) * own.value.bias.view(values.shape[:2])
+    return layer.feed_forward_chunk(layer.attention.output(mixed.flatten(1), first)[:, None])
 
 
 def _plain_attention(

@@ -12,7 +12,6 @@ The next token's distribution is each template's own, averaged under the posteri
 rules out there is no posterior, and the logits are NaN.
 """
 
-import warnings
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
@@ -24,10 +23,6 @@ from hf_diversity.options import InputError, unknown
 from hf_diversity.ssdm.described import WorldLike, world_of
 
 Prior = Literal["train", "full", "mixed"]
-
-
-class UndefinedWarning(UserWarning):
-    """The oracle was shown a row that its prior rules out."""
 
 
 class Belief(NamedTuple):
@@ -103,13 +98,6 @@ class BayesOracle(nn.Module):
             belief = self._observe(belief, token)
             if not logits_to_keep or index >= input_ids.shape[1] - logits_to_keep:
                 logits.append(self._predict(belief))
-        if cache is None and logits[-1][:, 0].isnan().any():
-            warnings.warn(
-                f"some rows have probability zero under prior={self.prior!r}, so their logits are NaN and any accuracy "
-                "on them is meaningless; leave them out, or use prior='mixed', which allows the rows of every split",
-                UndefinedWarning,
-                stacklevel=1,
-            )
         return {"logits": torch.stack(logits, 1)} | ({"cache": belief} if use_cache else {})
 
     def _check(self, input_ids: Tensor) -> None:

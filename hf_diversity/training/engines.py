@@ -104,7 +104,7 @@ class Fused:
         """The kernels hold a whole row, and all of a layer's weights, on the chip."""
         if config.model_type != "gpt2" or config.resid_pdrop:
             return False
-        return config.n_embd in (16, 32) and config.n_positions <= 64 and config.vocab_size <= 256
+        return config.n_embd == 32 and config.n_positions <= 64 and config.vocab_size <= 256
 
     def gradients(self, inputs: Inputs, labels: Labels, shares: Shares) -> Gradients:
         return self.model.gradients(inputs["input_ids"], labels, shares)

@@ -14,9 +14,10 @@ import yaml
 
 from hf_diversity.options import InputError, unknown
 from hf_diversity.runs import Run, find_runs
+from hf_diversity.training.circuit_options import ClassifyRun, TraceRun
 from hf_diversity.training.options import RunConfig, SSDMRun
 
-TASKS: dict[str, type[RunConfig]] = {"ssdm": SSDMRun}
+TASKS: dict[str, type[RunConfig]] = {"ssdm": SSDMRun, "traces": TraceRun, "classify": ClassifyRun}
 MAX_RUNS = 10_000
 PRESETS = {path.name.removesuffix(".yaml"): path for path in (resources.files("hf_diversity") / "presets").iterdir()}
 
@@ -25,10 +26,15 @@ def run_config(preset: str = "quick", **options: Any) -> RunConfig:
     """The config of one run: a preset, with `options` on top."""
     if preset not in PRESETS:
         raise unknown("preset", str(preset), PRESETS)
-    options = _preset(preset) | options
-    if options["task"] not in TASKS:
-        raise unknown("task", str(options["task"]), TASKS)
-    return TASKS[options["task"]](**options)
+    start = _preset(preset)
+    task = str(options.get("task", start["task"]))
+    if task not in TASKS:
+        raise unknown("task", task, TASKS)
+    if task != start["task"] and preset in (kind.PRESET for kind in TASKS.values()) and TASKS[task].PRESET:
+        start = _preset(TASKS[task].PRESET)  # one task's default preset gives way to another's
+    if "num_train_epochs" in options:
+        start.pop("max_steps", None)
+    return TASKS[task](**start | options)
 
 
 def grid(**options: Any) -> list[RunConfig]:

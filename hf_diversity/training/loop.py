@@ -22,6 +22,8 @@ class StackTrainer:
 
     def __init__(self, tasks: Sequence[Task], launch: Launch, num_steps: int) -> None:
         self.tasks, self.launch, self.config = tasks, launch, tasks[0].config
+        for task in tasks:
+            task.stacked_with = tasks
         models = [task.new_model() for task in tasks]
         self.stack = Stack(models, hardware.choose_device(launch.use_cpu), launch.fast, num_steps)
         self.optimizer, self.scheduler = new_optimizers(self.config, models[0], self.stack.weights)

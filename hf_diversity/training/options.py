@@ -13,6 +13,7 @@ from hf_diversity.ssdm.options import WorldOptions
 class RunConfig(Options):
     TASK_CLASS: ClassVar[str] = ""  # a small model's `Task`; such runs are trained by `trainer` or in stacks
     TRAINER: ClassVar[str] = "hf_diversity.training.trainer"  # the module that trains a run without a TASK_CLASS
+    PRESET: ClassVar[str] = ""  # where a run of this task starts from when it names no preset
     NAMED_BY: ClassVar[tuple[str, ...]]  # the options that every run folder's name shows
     STACKS_OVER: ClassVar[tuple[str, ...]] = ()  # the options that change neither a tensor's shape nor the optimiser
 
@@ -56,6 +57,7 @@ class ExamOptions(WorldOptions):
 
 class SSDMRun(RunConfig, DecoderOptions, ExamOptions):
     TASK_CLASS = "hf_diversity.training.ssdm_task:SSDMTask"
+    PRESET = "quick"
     NAMED_BY = ("structure", "div", "seed")
     STACKS_OVER = tuple(WorldOptions.model_fields.keys() - {"num_facts", "num_generic", "seq_len"})
 

@@ -18,6 +18,7 @@ from hf_diversity.training.stack import Stack
 class Task(ABC):
     def __init__(self, config: Any) -> None:
         self.config = config
+        self.stacked_with: Sequence[Any] = [self]
 
     @abstractmethod
     def build_model(self) -> Any:
