@@ -29,6 +29,9 @@ class Options(BaseModel):
     def __init__(self, **options: Any) -> None:
         for name in options.keys() - type(self).model_fields.keys():
             raise unknown("option", name, type(self).model_fields)
+        for name, value in options.items():  # a bare flag, or YAML's `yes`, would pass for the number 1
+            if value is True and "bool" not in str(type(self).model_fields[name].annotation):
+                raise InputError(f"{name} needs a value; it is no switch")
         try:
             super().__init__(**options)
         except ValidationError as error:

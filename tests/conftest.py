@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -12,9 +13,10 @@ for variable in ("HF_DATASETS_CACHE", "HF_METRICS_CACHE", "HF_MODULES_CACHE"):
     os.environ[variable] = os.path.join(CACHES.name, variable)
 
 
-@pytest.fixture(autouse=True)
-def _from_the_root(monkeypatch):
-    monkeypatch.chdir(ROOT)
+@pytest.fixture(autouse=True, scope="session")
+def _from_the_root():
+    with contextlib.chdir(ROOT):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -32,9 +32,9 @@ def save(run: Run, step: int, model: Any, tokenizer: Any, optimizer: dict[str, A
     _save_model(partial, model, tokenizer)
     torch.save(optimizer, partial / "optimizer.pt")
     torch.save(scheduler, partial / "scheduler.pt")
-    TrainerState(global_step=step, logging_steps=None, eval_steps=None, save_steps=None).save_to_json(
-        partial / "trainer_state.json"
-    )
+    unset = dict.fromkeys(["logging_steps", "eval_steps", "save_steps"])  # the resuming Trainer's own apply
+    state = TrainerState(global_step=step, train_batch_size=run.config["batch_size"], **unset)
+    state.save_to_json(partial / "trainer_state.json")
     _remove_checkpoints(run, keep=partial.rename(folder(run, step)))
 
 

@@ -32,6 +32,9 @@ def run_config(preset: str = "quick", **options: Any) -> RunConfig:
         raise unknown("task", task, TASKS)
     if task != start["task"] and preset in (kind.PRESET for kind in TASKS.values()) and TASKS[task].PRESET:
         start = _preset(TASKS[task].PRESET)  # one task's default preset gives way to another's
+    for name in options.keys() - TASKS[task].model_fields.keys():
+        if owners := [other for other, kind in TASKS.items() if name in kind.model_fields]:
+            raise InputError(f"{name} belongs to task {' or '.join(owners)}, not {task}; set task, or leave it out")
     if "num_train_epochs" in options:
         start.pop("max_steps", None)
     return TASKS[task](**start | options)

@@ -11,6 +11,7 @@ import torch
 import transformers
 from torch import Tensor
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers.integrations import get_available_reporting_integrations
 
 from hf_diversity.options import InputError
 from hf_diversity.runs import Run
@@ -153,15 +154,23 @@ def _as_drawn(batch: Batch) -> Batch:
     return batch
 
 
+def trackers(launch: RecipeLaunch) -> list[str]:
+    installed, names = get_available_reporting_integrations(), launch.report_to.split(",")
+    for name in set(names) - {"none", "all", *installed}:
+        raise InputError(
+            f"report_to={name} is no installed tracker; install it, or use {' or '.join([*installed, 'none'])}"
+        )
+    return installed if "all" in names else [name for name in names if name != "none"]
+
+
 def _arguments(config: RunConfig, run: Run, launch: RecipeLaunch) -> TrainingArguments:
-    trackers = launch.report_to.split(",")
     args = TrainingArguments(
         output_dir=str(run.path),
         max_steps=config.max_steps,
         learning_rate=config.learning_rate,
         max_grad_norm=config.max_grad_norm,
         use_cpu=launch.use_cpu or not torch.cuda.is_available(),
-        report_to=trackers if len(trackers) > 1 else launch.report_to,
+        report_to=trackers(launch),
         run_name=launch.run_name,
         logging_steps=launch.logging_steps,
         logging_nan_inf_filter=False,

@@ -1,0 +1,72 @@
+import pytest
+
+from hf_diversity import cli, recipe
+from hf_diversity.flags import read_yaml
+
+
+def refusal(command, *arguments):
+    with pytest.raises(SystemExit) as stopped:
+        command([str(argument) for argument in arguments])
+    assert stopped.value.code.startswith("error: ")
+    assert "\n" not in stopped.value.code
+    return stopped.value.code
+
+
+def pretrain(arguments):
+    recipe.main("quick", ["ssdm", "traces"], None, arguments)
+
+
+def test_help_loads_no_heavy_library(shell):
+    program = """
+import contextlib, sys
+from hf_diversity import cli
+cli.main(["--help"])
+for name in cli.COMMANDS:
+    with contextlib.suppress(SystemExit):
+        cli.main([name, "--help"])
+print("loaded:", sorted({"torch", "transformers", "datasets", "pandas", "matplotlib", "numba"} & set(sys.modules)))
+"""
+    output = shell("python", "-c", program).stdout
+    assert "--learning_rate" in output
+    assert output.endswith("loaded: []\n")
+
+
+@pytest.mark.parametrize("command", [pretrain, lambda arguments: cli.main(["sweep", *arguments])])
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--max_step 3", "did you mean 'max_steps'"),
+        ("--div 0.25", "use 0.2 or 0.3"),
+        ("--div 0,2", "div='0,2' will not do"),
+        ("--seed", "seed needs a value"),
+        ("--num_templates 30", "use seq_len=60"),
+        ("--preset papr", "did you mean 'paper'"),
+        ("--freeze atention", "did you mean 'attention'"),
+        ("--num_structures 10", "belongs to task traces"),
+        ("--task traces --num_structures 5000", "num_structures=5000"),
+        ("--init_from nowhere", "no readable model.safetensors"),
+        ("--config missing.yaml", "cannot read missing.yaml"),
+    ],
+)
+def test_bad_input_is_one_line_before_any_work(tmp_path, command, arguments, message):
+    assert message in refusal(command, *arguments.split(), "--output_dir", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_refusals(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "not empty" in refusal(pretrain, "--output_dir", tmp_path)
+    assert "takes one value" in refusal(pretrain, "--div", 0.1, 0.2)
+    assert "report_to" in refusal(pretrain, "--report_to", "wand", "--output_dir", tmp_path / "out")
+    assert "from 0 to n - 1" in refusal(cli.main, "sweep", "--shard", "2/2")
+    assert "did you mean 'sweep'" in refusal(cli.main, "swep")
+    assert "no run" in refusal(cli.main, "report", tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_yaml_as_people_save_it(tmp_path):
+    path = tmp_path / "settings.yaml"
+    path.write_bytes("\ufeffDIV: [0.1, 0.2]\r\n\r\nmax-steps: 7\r\n".encode())
+    assert read_yaml(path) == {"div": [0.1, 0.2], "max_steps": 7}
+    path.write_text("div: 0.1\ndiv: 0.2\n")
+    assert "line 2 gives div a second time" in refusal(pretrain, "--config", path)
