@@ -12,6 +12,7 @@ from safetensors.torch import load_model
 from transformers import TrainerState
 
 from hf_diversity.runs import PARTIAL, Run
+from hf_diversity.training.options import RecipeLaunch
 
 PREFIX = "checkpoint-"
 
@@ -32,8 +33,9 @@ def save(run: Run, step: int, model: Any, tokenizer: Any, optimizer: dict[str, A
     _save_model(partial, model, tokenizer)
     torch.save(optimizer, partial / "optimizer.pt")
     torch.save(scheduler, partial / "scheduler.pt")
-    unset = dict.fromkeys(["logging_steps", "eval_steps", "save_steps"])  # the resuming Trainer's own apply
-    state = TrainerState(global_step=step, train_batch_size=run.config["batch_size"], **unset)
+    state = TrainerState(
+        global_step=step, train_batch_size=run.config["batch_size"], logging_steps=RecipeLaunch().logging_steps
+    )
     state.save_to_json(partial / "trainer_state.json")
     _remove_checkpoints(run, keep=partial.rename(folder(run, step)))
 

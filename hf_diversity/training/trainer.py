@@ -115,6 +115,9 @@ class Keeper(TrainerCallback):
         self.save_steps = trainer.launch.steps_between_saves(config)
         self.scored = evaluation_steps(config.max_steps, config.num_evals)
 
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        state.logging_steps = args.logging_steps  # this launch's, not the checkpoint's
+
     def on_step_end(self, args: Any, state: Any, control: Any, model: Any = None, **given: Any) -> None:
         step, saves = state.global_step, state.global_step % self.save_steps == 0
         if not (saves or step in self.scored):
@@ -164,12 +167,13 @@ def trackers(launch: RecipeLaunch) -> list[str]:
 
 
 def _arguments(config: RunConfig, run: Run, launch: RecipeLaunch) -> TrainingArguments:
+    on_gpu = torch.cuda.is_available() and not launch.use_cpu
     args = TrainingArguments(
         output_dir=str(run.path),
         max_steps=config.max_steps,
         learning_rate=config.learning_rate,
         max_grad_norm=config.max_grad_norm,
-        use_cpu=launch.use_cpu or not torch.cuda.is_available(),
+        use_cpu=not on_gpu,
         report_to=trackers(launch),
         run_name=launch.run_name,
         logging_steps=launch.logging_steps,
@@ -177,8 +181,8 @@ def _arguments(config: RunConfig, run: Run, launch: RecipeLaunch) -> TrainingArg
         save_strategy="no",  # Keeper saves, at one stroke
         train_sampling_strategy="sequential",
         remove_unused_columns=False,
-        dataloader_pin_memory=False,
-        accelerator_config={"non_blocking": True},
+        dataloader_pin_memory=on_gpu,
+        accelerator_config={"non_blocking": on_gpu},
     )
     if config.batch_size % args.world_size:
         raise InputError(
