@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from hf_diversity.commands.bound import bound
 from hf_diversity.flags import Parser, run_command
 from hf_diversity.options import unknown
 
@@ -58,7 +59,7 @@ def analyze(parser: Parser, arguments: Sequence[str]) -> None:
 
 
 COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
-    command.__name__: command for command in (sweep, report, reproduce, analyze)
+    command.__name__: command for command in (sweep, report, reproduce, analyze, bound)
 }
 
 

@@ -99,6 +99,17 @@ def step_axis(axes: Axes, log: bool = True) -> None:
     axes.set_xlabel("Training step")
 
 
+def count_axis(axes: Axes, counts: Sequence[int], label: str) -> None:
+    """A logarithmic x axis, marked at those of the rising `counts` that have room for a label."""
+    ticks, gap = [counts[-1]], (counts[-1] / counts[0]) ** (1 / 12)
+    for count in reversed(counts[:-1]):
+        if count * gap < ticks[-1]:
+            ticks.append(count)
+    axes.set(xscale="log", xlabel=label)
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.xaxis.set_minor_locator(NullLocator())
+
+
 def score_axis(axes: Axes, metric: Metric, settings: Iterable[Setting] = ()) -> None:
     """Label and scale the y axis, and draw chance if `settings` agree on it."""
     if metric.chance and len(levels := {metric.chance(setting.options) for setting in settings}) == 1:

@@ -8,7 +8,10 @@ from hf_diversity.options import Options
 from hf_diversity.training.options import SweepLaunch
 
 Scale = Literal["smoke", "quick", "paper"]
-PAPERS = {"stats-or-facts": "hf_diversity.studies.stats_or_facts.paper"}  # each module has a PAPER
+PAPERS = {  # each module has a PAPER
+    "stats-or-facts": "hf_diversity.studies.stats_or_facts.paper",
+    "data-diversity": "hf_diversity.studies.data_diversity.paper",
+}
 
 
 def _read_names(given: Any) -> str:
@@ -21,7 +24,8 @@ class ReproduceOptions(SweepLaunch):
     """smoke draws every figure from barely trained models; quick trains briefly at a high rate; paper is in full."""
     only: Annotated[str, BeforeValidator(_read_names)] = ""
     """The studies to run, with commas between. Default: all.
-    stats-or-facts has data, main, stages, structural, depth, minimal, clustering, heads and authors."""
+    stats-or-facts has data, main, stages, structural, depth, minimal, clustering, heads and authors.
+    data-diversity has bound, encoder and decoder."""
 
 
 class AnalyzeOptions(Options):

@@ -2,7 +2,7 @@
 
 A claim gives a number for each seed, and says on which side of a threshold it should lie. It holds if every seed is
 on that side, and does not hold if every seed is on the other. Otherwise, or with too few seeds or steps, the verdict
-is inconclusive.
+is inconclusive. A check of a theorem needs no runs: it is one computed number.
 """
 
 import contextlib
@@ -47,11 +47,19 @@ class Claim:
     measure: Callable[[Results], Any]
     """The number, from the runs of one seed. NaN or `Missing` if that seed gives none."""
     rule: Rule
-    min_steps: int
+    min_steps: int = 0
 
     @property
     def demand(self) -> str:
         return f"{self.rule}, in runs of {self.min_steps:,} steps or more"
+
+
+class Check(Claim):
+    """A claim that is settled by computation alone."""
+
+    @property
+    def demand(self) -> str:
+        return str(self.rule)
 
 
 @dataclass(frozen=True)
@@ -60,13 +68,19 @@ class Verdict:
     by_seed: dict[int, float]
     outcome: str
     reason: str
+    computed: float | None = None
+    """A check's number."""
+
+    @property
+    def values(self) -> list[float]:
+        return list(self.by_seed.values()) if self.computed is None else [self.computed]
 
     @property
     def measured(self) -> str:
-        return spread(np.array(list(self.by_seed.values())))
+        return spread(np.array(self.values))
 
     def as_json(self) -> dict[str, Any]:
-        claim, values = self.claim, list(self.by_seed.values())
+        claim, values = self.claim, self.values
         return {
             "claim": claim.name,
             "source": claim.source,
@@ -82,6 +96,9 @@ class Verdict:
 
 
 def judge(claim: Claim, results: Results) -> Verdict:
+    if isinstance(claim, Check):
+        value = float(claim.measure(results))
+        return Verdict(claim, {}, HOLDS if claim.rule.is_met(value) else FAILS, "computed", value)
     by_seed = {}
     for seed, runs in results.by_seed.items():
         with contextlib.suppress(Missing):

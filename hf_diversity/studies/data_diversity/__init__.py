@@ -1,0 +1,1 @@
+"""The reproduction of *Data Diversity for Compositional Generalization*."""
