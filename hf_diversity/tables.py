@@ -107,11 +107,13 @@ def name_of(source: Source) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else "the dataset"
 
 
-def check_output(path: Path, overwrite: bool) -> None:
-    """Refuse, before any work is done, a name that `write_rows` cannot write."""
+def check_output(path: Path, overwrite: bool = True, source: Path | None = None) -> None:
+    """Refuse, before any work is done, a name that `write_rows` cannot write or that is the `source`'s."""
     _suffix(path)
     if path.is_dir():
         raise InputError(f"{path} is a folder; give the name of a file")
+    if path.exists() and source and path.samefile(source):
+        raise InputError(f"{path} is the input; choose another output")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; choose another output, or pass --overwrite")
 

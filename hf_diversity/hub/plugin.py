@@ -17,6 +17,7 @@ from fsspec import AbstractFileSystem
 PROTOCOL = "hf-diversity"
 BUILDERS = {
     "circuits.json": "hf_diversity.hub.circuits:Circuits",
+    "gsm8k.json": "hf_diversity.hub.gsm8k:GSM8K",
     "ssdm.json": "hf_diversity.hub.ssdm:SSDM",
 }
 

@@ -51,6 +51,7 @@ _END = re.compile(
     r"</s>|<eos>|<end_of_turn>|<\|\w{1,30}\|>|(?:^|(?<=[.!?] ))(?:#{1,4} |\*\*|\[)?(?:Q|Question|Problem)\**[:\]]",
     re.MULTILINE,
 )
+_PLAIN_ENDING = re.compile(r"#### (\d+)\Z")
 _COMPACT_TRACE = re.compile(r"[-+*()\d]++(?:=[-+*()\d]++)++")
 
 
@@ -89,6 +90,8 @@ def read_reference(reference: Reference) -> Fraction:
     if isinstance(reference, bool) or not isinstance(reference, str | numbers.Real | Decimal):
         raise InputError(f"the reference {reference!r:.80} will not do: give a number or a solution's text")
     text = str(reference)
+    if plain := _PLAIN_ENDING.search(text[-REACH:]):  # nearly every solution, at a tenth of the cost
+        return Fraction(int(plain[1]))
     marked = deque(_marked_answers(text, len(text)), maxlen=1)
     number = marked[0].number if marked else _last_number(text)
     if number is None:

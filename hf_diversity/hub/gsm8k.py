@@ -1,0 +1,58 @@
+"""GSM8K at an exact budget, as a `datasets` builder."""
+
+from functools import cached_property
+from typing import Any
+
+import datasets
+import pyarrow as pa
+
+from hf_diversity.hub.builder import GeneratorBuilder, GeneratorConfig
+from hf_diversity.options import InputError
+from hf_diversity.tables import Row
+from hf_diversity.word_problems.arms import digest_of_files, gsm8k_splits
+from hf_diversity.word_problems.options import GSM8KOptions
+
+TEXT, TRUTH = datasets.Value("string"), datasets.Value("bool")
+FEATURES = datasets.Features(
+    question=TEXT,
+    answer=TEXT,
+    prompt=TEXT,
+    completion=TEXT,
+    seed_index=datasets.Value("int32"),
+    is_variant=TRUTH,
+    in_pool=TRUTH,
+)
+
+
+class GSM8KConfig(GeneratorConfig):
+    OPTIONS = GSM8KOptions
+    PACKAGE = "word_problems"
+
+    def __init__(self, data_files: Any = None, **options: Any) -> None:
+        """datasets has already resolved `data_files` to a list of paths for each split."""
+        if data_files is not None:
+            if {str(split): len(files) for split, files in data_files.items()} != {"train": 1, "test": 1}:
+                raise InputError('data_files must name one file for each split, as in {"train": ..., "test": ...}')
+            options |= {"source": data_files["train"][0], "test_source": data_files["test"][0]}
+        super().__init__(**options)
+
+    def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
+        """An edited source file gets a new cache entry."""
+        return f"{super().create_config_id(config_kwargs, custom_features)}-{digest_of_files(self.options)}"
+
+
+class GSM8K(GeneratorBuilder):
+    BUILDER_CONFIG_CLASS = GSM8KConfig
+
+    def _info(self) -> datasets.DatasetInfo:
+        return datasets.DatasetInfo("GSM8K (Cobbe et al., 2021) at a budget, with variants.", features=FEATURES)
+
+    @cached_property
+    def rows(self) -> dict[str, list[Row]]:
+        return gsm8k_splits(self.config.options)
+
+    def split_sizes(self) -> dict[str, int]:
+        return {split: len(rows) for split, rows in self.rows.items()}
+
+    def table(self, split: str, start: int, stop: int) -> pa.Table:
+        return pa.Table.from_pylist(self.rows[split][start:stop], FEATURES.arrow_schema)
