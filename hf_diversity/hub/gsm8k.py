@@ -7,7 +7,6 @@ import datasets
 import pyarrow as pa
 
 from hf_diversity.hub.builder import GeneratorBuilder, GeneratorConfig
-from hf_diversity.options import InputError
 from hf_diversity.tables import Row
 from hf_diversity.word_problems.arms import digest_of_files, gsm8k_splits
 from hf_diversity.word_problems.options import GSM8KOptions
@@ -27,14 +26,6 @@ FEATURES = datasets.Features(
 class GSM8KConfig(GeneratorConfig):
     OPTIONS = GSM8KOptions
     PACKAGE = "word_problems"
-
-    def __init__(self, data_files: Any = None, **options: Any) -> None:
-        """datasets has already resolved `data_files` to a list of paths for each split."""
-        if data_files is not None:
-            if {str(split): len(files) for split, files in data_files.items()} != {"train": 1, "test": 1}:
-                raise InputError('data_files must name one file for each split, as in {"train": ..., "test": ...}')
-            options |= {"source": data_files["train"][0], "test_source": data_files["test"][0]}
-        super().__init__(**options)
 
     def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
         """An edited source file gets a new cache entry."""

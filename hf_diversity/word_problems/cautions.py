@@ -61,11 +61,12 @@ _UNIT = (
 _NUMBER = rf"(?:{DIGITS})"
 _QUANTITY = rf"{_NUMBER}[ -]?(?:\w+ )?{_UNIT}"
 _EQUALS = r"(?:is|are|equals?|equal to|equivalent to|=|has|contains|makes?|weighs)"
+_TIMELESS = r"(?:has|contains|weighs|measures|lives|lasts|consists of|is|can [a-z]+)"
 _FIXED_BY_WHAT_FOLLOWS = (
     rf"{_QUANTITY} (?:in|to|of \w+ in|{_EQUALS}) (?:an?|one|each|every|{_NUMBER}) (?:\w+ )?{_UNIT}",
     rf"{_NUMBER} (?:ounces|oz|inches|feet|cups|grams|ml|pounds) ?(?:per|/) ?(?:cup|gallon|foot|mile|pound|ton)",
     rf"{_NUMBER}[ -](?:\w+ )?(?:leg|wheel|tire|side|arm|finger|toe|tentacle|eye|teeth|string|state|planet|petal|wing)",
-    rf"{_NUMBER}[ -](?:\w+ )?(?:bone|calorie|continent|season|inning|hole|base|point(?:er| shot| goal| basket))",
+    rf"{_NUMBER}[ -](?:\w+ )?(?:stripe|bone|calorie|continent|season|inning|hole|base|point(?:er| shot| goal| basket))",
     rf"{_NUMBER}[ -]?(?:dollar |euro |cent )?(?:bill|note|coin|piece\b)",
     rf"{_NUMBER} ?(?:st|nd|rd|th|[ap]\.?m|o['’]clock|k|degrees?)\b",
     rf"(?:\d{{1,9}} )?(?:and )?{_NUMBER} ?[/:] ?{_NUMBER}",
@@ -76,6 +77,9 @@ _FIXED_BY_WHAT_FOLLOWS = (
 _FIXED_BY_WHAT_PRECEDES = (
     rf"{_UNIT} (?:of \w+ )?(?:{_EQUALS} ){{1,2}}(?:about |approximately )?{_QUANTITY}",
     r"(?:january|february|march|april|may|june|july|august|[a-z]{4,6}ber|grade|room|level|day|week) \d+",
+    # A timeless sentence about a kind of thing may be a fact, whatever the thing: "each flag has 13 stripes".
+    rf"(?:an?|each|every|one|it) (?:[a-z]+ ){{0,3}}{_TIMELESS} (?:[a-z]+ ){{0,4}}{_NUMBER}",
+    rf"there are (?:[a-z]+ )?{_NUMBER} (?:[a-z]+ ){{1,4}}(?:in|on|per|to) (?:an?|one|each|every)\b",
 )
 _FIXED = (
     re.compile(rf"(?=[\d.])(?:{'|'.join(_FIXED_BY_WHAT_FOLLOWS)})"),
@@ -89,6 +93,7 @@ _REAL_WORLD = re.compile(
 _SENTENCE = re.compile(r"(?:[^.?!]|\.(?=\d))+")
 _GENERAL_TRUTH = re.compile(
     r"\b(?:typical(?:ly)?|standard|(?:an|the) (?:average|adult|normal) (?!of|number|age|score|cost|price)\w+|humans?"
+    r"|density|gravity|flags?|American|United States|president|Bible|chess|dice|deck of|bushel|lays"
     r"|species|in the world|world['’]s|recommended|lifespan|gestation|invented|population of (?-i:[A-Z])"
     r"|(?:an?|the|each) (?:\w+ )?(?:whale|elephant|cheetah|giraffe|shark|lion|tiger|bear|eagle|falcon|gazelle|hippo"
     r"|rhino|kangaroo|octopus|sloth|spider|insect|ant|bee)"
