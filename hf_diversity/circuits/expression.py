@@ -154,7 +154,9 @@ def parse(text: str) -> Expression:
             case ast.UnaryOp(ast.USub(), operand):
                 negated = convert(operand, level + 1)
                 return combine("*", constant(-1), negated) if negated.number is None else constant(-negated.number)
-            case ast.Constant(int() | float()):  # from its digits, since the float 0.1 is not a tenth
+            case ast.Constant(int(number)):
+                return constant(number)
+            case ast.Constant(float()):  # from its digits, since the float 0.1 is not a tenth
                 return constant(Fraction(source[node.col_offset : node.end_col_offset]))
             case ast.Name(BLANK.text):
                 return BLANK
