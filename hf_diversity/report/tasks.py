@@ -87,7 +87,42 @@ CLASSIFY = replace(
     },
 )
 
+TUNED_ON_TABLE = Task(
+    title="Fine-tuning",
+    axis="dataset",
+    axis_label="training data",
+    main_metrics=("acc_answer", "loss"),
+    metrics={
+        "acc_answer": Metric("Answer right", True),
+        "acc_answer_low": Metric("Answer right, low end of the 95% interval", True),
+        "acc_answer_high": Metric("Answer right, high end of the 95% interval", True),
+        "acc_answer_strict": Metric("Answer right and marked", True),
+        "unfinished": Metric("Share stopped by max_new_tokens"),
+        "loss": Metric("Cross-entropy of the reference"),
+    },
+    follows_axis=("data_digest", "max_steps"),
+)
+TUNED_ON_GSM8K = replace(
+    TUNED_ON_TABLE,
+    title="Fine-tuning on GSM8K",
+    axis="budget",
+    axis_name="K",
+    axis_label="K (training rows)",
+    follows_axis=("max_steps",),
+)
+TUNED_ON_CIRCUITS = replace(
+    TUNED_ON_TABLE,
+    title="Fine-tuning on circuits",
+    axis="num_realizations",
+    axis_name="M",
+    axis_label="M (realisations of each structure)",
+    metrics={**TUNED_ON_TABLE.metrics, "acc_answer": TRACES.metrics["acc_answer"]},
+    split_meanings=TRACES.split_meanings,
+    follows_axis=("num_structures",),
+)
+
 TASKS = {"ssdm": SSDM, "traces": TRACES, "classify": CLASSIFY}
+TASKS |= {"circuits": TUNED_ON_CIRCUITS, "gsm8k": TUNED_ON_GSM8K, "table": TUNED_ON_TABLE}
 
 
 def task_of(config: Config) -> Task:

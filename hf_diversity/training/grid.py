@@ -15,9 +15,10 @@ import yaml
 from hf_diversity.options import InputError, unknown
 from hf_diversity.runs import Run, find_runs
 from hf_diversity.training.circuit_options import ClassifyRun, TraceRun
+from hf_diversity.training.finetuning.options import FINETUNE_TASKS, implied_task
 from hf_diversity.training.options import RunConfig, SSDMRun
 
-TASKS: dict[str, type[RunConfig]] = {"ssdm": SSDMRun, "traces": TraceRun, "classify": ClassifyRun}
+TASKS: dict[str, type[RunConfig]] = {"ssdm": SSDMRun, "traces": TraceRun, "classify": ClassifyRun, **FINETUNE_TASKS}
 MAX_RUNS = 10_000
 PRESETS = {path.name.removesuffix(".yaml"): path for path in (resources.files("hf_diversity") / "presets").iterdir()}
 
@@ -27,7 +28,7 @@ def run_config(preset: str = "quick", **options: Any) -> RunConfig:
     if preset not in PRESETS:
         raise unknown("preset", str(preset), PRESETS)
     start = _preset(preset)
-    task = str(options.get("task", start["task"]))
+    task = str(options.get("task") or implied_task(options, start["task"]))
     if task not in TASKS:
         raise unknown("task", task, TASKS)
     if task != start["task"] and preset in (kind.PRESET for kind in TASKS.values()) and TASKS[task].PRESET:
@@ -35,6 +36,8 @@ def run_config(preset: str = "quick", **options: Any) -> RunConfig:
     for name in options.keys() - TASKS[task].model_fields.keys():
         if owners := [other for other, kind in TASKS.items() if name in kind.model_fields]:
             raise InputError(f"{name} belongs to task {' or '.join(owners)}, not {task}; set task, or leave it out")
+    if task in FINETUNE_TASKS:
+        start = FINETUNE_TASKS[task].fit_preset(start, options)
     if "num_train_epochs" in options:
         start.pop("max_steps", None)
     return TASKS[task](**start | options)

@@ -1,0 +1,1 @@
+"""Tuning a pretrained language model on prompts and completions, and scoring its answers. See docs/finetuning.md."""

@@ -1,0 +1,129 @@
+"""Attention over rows that lie end to end, with no padding and no mask.
+
+Every other layer of a decoder treats each token alone, so a batch can be one long sequence, as long as attention knows
+where each row begins. transformers lets us register an attention function, and hands it the keyword arguments of the
+model's call. Ours calls the one named `attend`: `Packed` in training, and a `Cache`'s methods in generation.
+
+With bfloat16 on a GPU, both use the variable-length FlashAttention kernel that is built into torch.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface
+
+NAME = "hf_diversity_packed"
+Heads = Float[Tensor, "token head width"]
+
+
+def use_packed_attention(model: Any) -> None:
+    """From now on, each call of `model` needs `attend` and `position_ids`."""
+    AttentionInterface.register(NAME, _attention)
+    model.config._attn_implementation = NAME
+
+
+def is_packed(model: Any) -> bool:
+    return model.config._attn_implementation == NAME
+
+
+def _attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, attend: Any, scaling: float, **_: Any
+) -> tuple[Tensor, None]:
+    heads = (each.squeeze(0).transpose(0, 1).to(value.dtype) for each in (query, key, value))
+    return attend(module.layer_idx, *heads, scaling)[None], None
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Each token sees the earlier tokens of its own row."""
+
+    bounds: Int[Tensor, " bound"]
+    """Row i is the tokens from bounds[i] up to bounds[i + 1]."""
+    longest: int
+    """No row is longer."""
+
+    def __call__(self, layer: int, query: Heads, key: Heads, value: Heads, scale: float) -> Heads:
+        if _has_flash(query):
+            return _flash(query, key, value, self.bounds, self.bounds, self.longest, self.longest, True, scale)
+        lengths = self.bounds.diff().tolist()
+        rows = zip(*(each.transpose(0, 1)[None].split(lengths, 2) for each in (query, key, value)), strict=True)
+        seen = [scaled_dot_product_attention(*row, is_causal=True, scale=scale, enable_gqa=True) for row in rows]
+        return torch.cat([row.squeeze(0).transpose(0, 1) for row in seen])
+
+
+class Cache:
+    """The keys and values of the rows that are being generated. Each row has a slot, which it writes in place."""
+
+    def __init__(self, config: Any, num_slots: int, capacity: int, dtype: torch.dtype, device: torch.device) -> None:
+        layers, heads, width = self.token_shape(config)
+        self.memory = torch.zeros(layers, 2, num_slots, capacity, heads, width, dtype=dtype, device=device)
+        self.num_slots, self.capacity = num_slots, capacity
+
+    @staticmethod
+    def token_shape(config: Any) -> tuple[int, int, int]:
+        """A token's keys have this many layers, heads and numbers in a head."""
+        width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+        return config.num_hidden_layers, getattr(config, "num_key_value_heads", config.num_attention_heads), width
+
+    def move(self, source: int, target: int, length: int) -> None:
+        self.memory[:, :, target, :length] = self.memory[:, :, source, :length]
+
+    def for_prompts(self, packed: Packed, slots: Int[Tensor, " token"], positions: Int[Tensor, " token"]) -> Any:
+        """`packed`, keeping each token's key and value."""
+
+        def attend(layer: int, query: Heads, key: Heads, value: Heads, scale: float) -> Heads:
+            self._write(layer, slots, positions, key, value)
+            return packed(layer, query, key, value, scale)
+
+        return attend
+
+    def for_next_tokens(self, positions: Int[Tensor, " row"]) -> Any:
+        """Attention for one new token in each of the first slots. Query heads that share a key head read it once."""
+        num_rows, num_heads = len(positions), self.memory.shape[-2]
+        edges = torch.arange(num_rows + 1, dtype=torch.int32, device=positions.device)
+        slots, starts, lengths = edges[:-1].long(), edges * self.capacity, positions.int() + 1
+
+        def attend(layer: int, query: Heads, key: Heads, value: Heads, scale: float) -> Heads:
+            self._write(layer, slots, positions, key, value)
+            groups = query.unflatten(1, (num_heads, -1))
+            if not _has_flash(query):
+                visible = torch.arange(int(lengths.max()), device=query.device) < lengths[:, None, None, None]
+                keys, values = self.memory[layer, :, :num_rows, : visible.shape[-1]].transpose(2, 3)
+                return scaled_dot_product_attention(groups, keys, values, visible, scale=scale).flatten(1, 2)
+            keys, values = self.memory[layer].flatten(1, 2)
+            queries, size = groups.transpose(1, 2).flatten(0, 1), groups.shape[2]
+            seen = _flash(queries, keys, values, edges * size, starts, size, self.capacity, False, scale, lengths)
+            return seen.unflatten(0, (num_rows, size)).transpose(1, 2).flatten(1, 2)
+
+        return attend
+
+    def _write(self, layer: int, slots: Tensor, positions: Tensor, key: Heads, value: Heads) -> None:
+        self.memory[layer, 0][slots, positions] = key
+        self.memory[layer, 1][slots, positions] = value
+
+
+def _has_flash(query: Heads) -> bool:
+    return query.is_cuda and query.dtype == torch.bfloat16
+
+
+def _flash(
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    query_bounds: Tensor,
+    key_bounds: Tensor,
+    most_queries: int,
+    most_keys: int,
+    is_causal: bool,
+    scale: float,
+    keys_in_use: Tensor | None = None,
+) -> Heads:
+    """The operator behind `torch.nn.attention.varlen`, which in torch 2.11 cannot be told of unused keys."""
+    shape = query_bounds, key_bounds, most_queries, most_keys
+    return torch.ops.aten._flash_attention_forward(
+        query, key, value, *shape, 0.0, is_causal, False, scale=scale, seqused_k=keys_in_use
+    )[0]

@@ -1,0 +1,158 @@
+"""Greedy generation for many prompts, each of which stops when it has answered.
+
+`generate` pads a batch to its longest prompt, copies its whole cache at every token, and carries every row until the
+last one is done. The fast path keeps each row in a slot of a fixed cache. A finished row leaves at once and the last
+row takes its slot, so the rows at work are always the first ones. When enough slots are free, new prompts join, packed
+without padding. The longest prompts go first, since they tend to have the longest answers.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from transformers import GenerationConfig, StoppingCriteriaList
+
+from hf_diversity.training.finetuning import batches, memory
+from hf_diversity.training.finetuning.attention import Cache, Packed, is_packed
+from hf_diversity.training.finetuning.replay import Tensors, can_replay, moved, on_device
+
+PLAIN_BATCH_SIZE = 32
+TOKENS_BETWEEN_READINGS = {"cpu": 1, "cuda": 8}  # on a GPU, reading a text takes longer than writing a token
+
+
+@dataclass(eq=False)
+class Completion:
+    """A prompt, when to stop, and what the model has written so far."""
+
+    prompt: list[int]
+    max_new_tokens: int
+    end_tokens: Collection[int]
+    has_answered: Callable[[list[int]], bool]
+    tokens: list[int] = field(default_factory=list)
+    stop: Literal["end", "answer", "length"] | None = None
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt) + len(self.tokens)
+
+    def add(self, token: int, read_every: int = 1) -> None:
+        """The result is the same however seldom the text is read."""
+        if token in self.end_tokens:
+            self.stop = "end"
+        else:
+            self.tokens.append(token)
+            self.stop = "length" if len(self.tokens) >= self.max_new_tokens else None
+        if (self.stop or len(self.tokens) % read_every == 0) and self.has_answered(self.tokens):
+            self.stop = "answer"
+            while len(self.tokens) > 1 and self.has_answered(self.tokens[:-1]):
+                self.tokens.pop()
+
+
+@torch.no_grad()
+def generate(model: Any, completions: Sequence[Completion], on_finished: Callable[[int], Any] = int) -> None:
+    """Write each of `completions` until it stops. `on_finished` is told how many more are done."""
+    waiting = sorted(completions, key=lambda each: -len(each.prompt))
+    with batches.precision(model):
+        if waiting and is_packed(model):
+            _generate_in_slots(model, deque(waiting), on_finished)
+            return
+        for _, group in itertools.groupby(waiting, lambda each: each.max_new_tokens):
+            alike = list(group)
+            for start in range(0, len(alike), PLAIN_BATCH_SIZE):
+                generate_padded(model, batch := alike[start : start + PLAIN_BATCH_SIZE])
+                on_finished(len(batch))
+
+
+def generate_padded(model: Any, batch: Sequence[Completion]) -> None:
+    """One call of transformers' `generate`. Padding is on the left, where it parts no prompt from its completion."""
+
+    def take_tokens(input_ids: Tensor, scores: Any, **_: Any) -> Tensor:
+        for completion, token in zip(batch, input_ids[:, -1].tolist(), strict=True):
+            if not completion.stop:
+                completion.add(token)
+        return torch.tensor([bool(completion.stop) for completion in batch], device=input_ids.device)
+
+    width, filler = max(len(each.prompt) for each in batch), min(batch[0].end_tokens)
+    inputs = {
+        "input_ids": torch.tensor([[filler] * (width - len(each.prompt)) + each.prompt for each in batch]),
+        "attention_mask": torch.tensor([[0] * (width - len(each.prompt)) + [1] * len(each.prompt) for each in batch]),
+    }
+    greedy = GenerationConfig(
+        max_new_tokens=batch[0].max_new_tokens, eos_token_id=filler, pad_token_id=filler, use_cache=True
+    )
+    core = model.get_base_model() if hasattr(model, "get_base_model") else model
+    own, core.generation_config = core.generation_config, greedy  # its penalties would fill in what we leave unset
+    model.generation_config = greedy
+    try:
+        model.generate(**moved(inputs, model.device), stopping_criteria=StoppingCriteriaList([take_tokens]))
+    finally:
+        model.generation_config = core.generation_config = own
+
+
+def _generate_in_slots(model: Any, waiting: deque[Completion], on_finished: Callable[[int], Any]) -> None:
+    capacity = max(len(each.prompt) + each.max_new_tokens for each in waiting)
+    slots = Slots(model, min(len(waiting), memory.fit_generation(model, capacity)), capacity)
+    while waiting or slots.rows:
+        if waiting and slots.num_free >= min(len(waiting), max(1, slots.cache.num_slots // 8)):
+            slots.admit([waiting.popleft() for _ in range(min(len(waiting), slots.num_free))])
+        else:
+            slots.step()
+        on_finished(slots.drop_finished())
+
+
+class Slots:
+    """The rows that are being written. Row i has slot i of the cache."""
+
+    def __init__(self, model: Any, num_slots: int, capacity: int) -> None:
+        cache = Cache(model.config, num_slots, capacity, memory.compute_dtype(model.device), model.device)
+
+        def next_tokens(batch: Tensors) -> Tensor:
+            return batches.packed_logits(model, batch, cache.for_next_tokens(batch["position_ids"]), 0).argmax(-1)
+
+        self.model, self.cache, self.replays = model, cache, can_replay(model)
+        self.next_tokens = on_device(next_tokens, model, self.replays)
+        self.rows: list[Completion] = []
+
+    @property
+    def num_free(self) -> int:
+        return self.cache.num_slots - len(self.rows)
+
+    def admit(self, rows: Sequence[Completion]) -> None:
+        """Read the prompts into the first free slots, and write the first token of each."""
+        device, lengths = self.model.device, [len(row.prompt) for row in rows]
+        for part in batches.split_evenly(lengths, memory.ENOUGH_TOKENS[device.type]):
+            batch = batches.end_to_end([row.prompt for row in rows[part]])
+            slots = len(self.rows) + torch.repeat_interleave(torch.tensor(lengths[part]))
+            inputs = moved(batch | {"slots": slots}, device)
+            packed = Packed(inputs["bounds"], max(lengths))
+            attend = self.cache.for_prompts(packed, inputs["slots"], inputs["position_ids"])
+            logits = batches.packed_logits(self.model, inputs, attend, inputs["bounds"][1:].long() - 1)
+            self._add(rows[part], logits.argmax(-1))
+            self.rows += rows[part]
+
+    def step(self) -> None:
+        """One more token for every row. Recorded steps come in a few sizes, which idle slots fill up."""
+        idle = [0] * (min(self.num_free, -len(self.rows) % 64) if self.replays else 0)
+        batch = {
+            "input_ids": torch.tensor([row.tokens[-1] for row in self.rows] + idle),
+            "position_ids": torch.tensor([row.length - 1 for row in self.rows] + idle),
+        }
+        self._add(self.rows, self.next_tokens(batch))
+
+    def drop_finished(self) -> int:
+        finished = [slot for slot, row in enumerate(self.rows) if row.stop]
+        for slot in reversed(finished):
+            last = self.rows.pop()
+            if slot < len(self.rows):
+                self.cache.move(len(self.rows), slot, last.length)
+                self.rows[slot] = last
+        return len(finished)
+
+    def _add(self, rows: Sequence[Completion], tokens: Tensor) -> None:
+        read_every = TOKENS_BETWEEN_READINGS[tokens.device.type]
+        for row, token in zip(rows, tokens.tolist(), strict=False):
+            row.add(token, read_every)

@@ -1,0 +1,64 @@
+"""Run a function of tensors on a GPU as CUDA graphs, one for each shape of its inputs.
+
+Launching a large model's thousands of kernels from Python takes longer than running them. A graph records the launches
+once, at the cost of one ordinary call, and needs no compiler. All the graphs of a function share their working memory.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Tensors = Mapping[str, Tensor]
+
+
+def on_device(function: Callable[[Tensors], Tensor], model: Any, replay: bool) -> Callable[[Tensors], Tensor]:
+    """`function` for inputs that are on the CPU."""
+    if replay:
+        return Replay(function, model.device)
+    return lambda inputs: function(moved(inputs, model.device))
+
+
+def moved(inputs: Tensors, device: torch.device) -> Tensors:
+    return {name: value.to(device) for name, value in inputs.items()}
+
+
+def can_replay(model: Any) -> bool:
+    """Only with frozen bfloat16 weights does a call neither wait for the device nor cast the whole model."""
+    return model.device.type == "cuda" and model.dtype == torch.bfloat16
+
+
+class Replay:
+    """The first call runs twice, so it must do no harm. If its shapes are the largest, the rest fit in its memory."""
+
+    def __init__(self, function: Callable[[Tensors], Tensor], device: torch.device) -> None:
+        self.function, self.device = function, device
+        self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self.graphs: dict[tuple[torch.Size, ...], tuple[torch.cuda.CUDAGraph, Tensors, Tensor]] = {}
+
+    def __call__(self, inputs: Tensors) -> Tensor:
+        shapes = tuple(value.shape for value in inputs.values())
+        if shapes not in self.graphs:
+            self.graphs[shapes] = self._record(moved(inputs, self.device))
+        graph, places, output = self.graphs[shapes]
+        for name, value in inputs.items():
+            places[name].copy_(value.pin_memory(), non_blocking=True)
+        graph.replay()
+        return output.clone()
+
+    def _record(self, places: Tensors) -> tuple[torch.cuda.CUDAGraph, Tensors, Tensor]:
+        torch.cuda.synchronize(self.device)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(self.stream):
+            if not self.graphs:  # libraries cannot start up during a recording
+                self.function(places)
+                torch.cuda.synchronize(self.device)
+                torch.cuda.empty_cache()
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")
+            try:
+                output = self.function(places)
+            finally:
+                graph.capture_end()
+        torch.cuda.synchronize(self.device)
+        return graph, places, output
