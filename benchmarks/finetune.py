@@ -52,7 +52,7 @@ TRL_SETTINGS: dict[str, dict[str, Any]] = {
     "padded": TUNED | {"bf16_adapter": True},
     "padding-free": TUNED | {"bf16_adapter": True, "padding_free": True},
     "no-autocast": TUNED | {"bf16_adapter": True, "padding_free": True, "bf16": False},
-    "compiled": TUNED | {"bf16_adapter": True, "padding_free": True, "pad_to_multiple_of": 512, "torch_compile": True},
+    "compiled": TUNED | {"bf16_adapter": True, "padding_free": True, "torch_compile": True},
 }
 
 
@@ -75,7 +75,7 @@ class Bench:
             int
         )
         draw = functools.partial(random.integers, END + 1, self.base.config.vocab_size)
-        return [Row([*draw(prompt + answer).tolist(), END], int(prompt)) for prompt, answer in lengths]
+        return [Row([*map(int, draw(size=(prompt + answer,))), END], int(prompt)) for prompt, answer in lengths]
 
     def config(self, num_steps: int = 1) -> CircuitsFinetune:
         return CircuitsFinetune(max_steps=num_steps, batch_size=self.options.batch_size)

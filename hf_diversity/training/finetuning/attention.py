@@ -8,6 +8,7 @@ With bfloat16 on a GPU, both use the variable-length FlashAttention kernel that 
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -51,8 +52,8 @@ class Packed:
             return _flash(query, key, value, self.bounds, self.bounds, self.longest, self.longest, True, scale)
         lengths = self.bounds.diff().tolist()
         rows = zip(*(each.transpose(0, 1)[None].split(lengths, 2) for each in (query, key, value)), strict=True)
-        seen = [scaled_dot_product_attention(*row, is_causal=True, scale=scale, enable_gqa=True) for row in rows]
-        return torch.cat([row.squeeze(0).transpose(0, 1) for row in seen])
+        causal = partial(scaled_dot_product_attention, is_causal=True, scale=scale, enable_gqa=True)
+        return torch.cat([causal(*row).squeeze(0).transpose(0, 1) for row in rows])
 
 
 class Cache:

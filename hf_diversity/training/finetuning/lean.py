@@ -38,7 +38,7 @@ def make_fast(model: Any) -> None:
     use_packed_attention(model)
     for module in model.modules():
         if isinstance(module, lora.Linear) and _is_plain_lora(module):
-            module.forward = partial(_adapted, module)
+            module.forward = partial(_adapted, module)  # type: ignore[method-assign]
         elif isinstance(module, NewGELUActivation):
             module.forward = partial(functional.gelu, approximate="tanh")
         elif type(module).__name__.endswith("RMSNorm"):

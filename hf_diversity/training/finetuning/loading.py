@@ -26,7 +26,7 @@ def is_adapter(name: str) -> bool:
 
 def base_of(name: str) -> str:
     """The model that an adapter belongs to. Any other model is its own base."""
-    return PeftConfig.from_pretrained(_located(name)).base_model_name_or_path if is_adapter(name) else name
+    return str(PeftConfig.from_pretrained(_located(name)).base_model_name_or_path) if is_adapter(name) else name
 
 
 def load_description(name: str) -> tuple[Any, Any]:

@@ -120,6 +120,9 @@ class TuningTrainer(Trainer):
         """Trainer would wrap this for several processes, and clear its gradients at every step."""
         return torch.nn.Identity()
 
+    def _move_model_to_device(self, *_: Any) -> None:
+        """It is there already, and a move would part its gradients from their flat buffer."""
+
     def _load_from_checkpoint(self, *_: Any) -> None:
         """`Tuning` was built from the checkpoint. Trainer reads only the step from it."""
 
