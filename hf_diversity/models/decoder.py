@@ -20,6 +20,7 @@ def new_decoder(options: DecoderOptions, vocab_size: int, length: int, **token_i
         embd_pdrop=options.dropout,
         attn_pdrop=options.dropout,
         resid_pdrop=options.dropout,
+        initializer_range=options.initializer_range,
         tie_word_embeddings=False,
         **{"bos_token_id": None, "eos_token_id": None} | token_ids,
     )

@@ -18,6 +18,7 @@ def new_encoder(options: ModelOptions, vocab_size: int, length: int, num_labels:
         num_attention_heads=options.num_heads,
         hidden_dropout_prob=options.dropout,
         attention_probs_dropout_prob=options.dropout,
+        initializer_range=options.initializer_range,
         num_labels=num_labels,
         type_vocab_size=1,
         pad_token_id=None,

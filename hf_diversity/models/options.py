@@ -33,6 +33,8 @@ class ModelOptions(Options):
     """Width of the residual stream."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout on embeddings, attention weights and residual branches."""
+    initializer_range: float = Field(0.02, gt=0, le=10)
+    """Standard deviation of the initial weights."""
     init_from: Path | None = None
     """A finished run, or any folder with a model of this shape, whose weights start this one."""
     init_parts: Parts = "all"

@@ -44,7 +44,9 @@ class RunConfig(Options):
     def stack_key(self) -> tuple[object, ...]:
         """Runs with equal keys can be trained as one stack."""
         return tuple(
-            value for name, value in self if name not in ("seed", "init_from", "init_parts", *self.STACKS_OVER)
+            value
+            for name, value in self
+            if name not in ("seed", "initializer_range", "init_from", "init_parts", *self.STACKS_OVER)
         )
 
 
