@@ -1,3 +1,4 @@
+import random
 import re
 from fractions import Fraction
 
@@ -9,6 +10,7 @@ from hf_diversity.seeds import stream
 from hf_diversity.tables import read_rows, write_rows
 from hf_diversity.word_problems.answers import read_reference
 from hf_diversity.word_problems.by_rule import vary
+from hf_diversity.word_problems.extraction import extract
 from hf_diversity.word_problems.names import rename
 from hf_diversity.word_problems.numerals import in_digits
 from hf_diversity.word_problems.problems import Problem
@@ -78,6 +80,11 @@ def test_facts_and_listed_counts_stay(fact, number):
         assert fact in variant.question
 
 
+def test_odd_spacing_hides_no_fact():
+    for variant in variants_of("One stone\xa0equals  14\npounds. Weigh 35.", "14\xa0x\xa035 = 490\n#### 490"):
+        assert "14 pounds" in variant.question
+
+
 def test_an_unwritten_step_still_holds():
     question = "Of 31 guests, 22 sit and the rest stand. All who stand get 9 nuts, and the host gets 70. How many nuts?"
     solution = "31 + 22 = 53\n9 * 9 = 81\n81 + 53 + 70 = 204\n#### 204"
@@ -106,6 +113,20 @@ def test_doubtful_problems_are_skipped(question, solution, reason):
     outcome = vary(Problem(question, solution))
     assert not outcome.variants
     assert reason in outcome.reason
+
+
+def test_damaged_problems_give_a_sound_variant_or_none():
+    generator, num_variants = random.Random(0), 0
+    scraps = [*"0159.,-/%$ ", "٣", " a ", "0%", "9" * 45, " 14-14=0 ", " 0*80=0 ", "\ud800"]
+    for _ in range(600):
+        texts = list(SHOP)
+        for which in generator.choices([0, 1], k=2):
+            place = generator.randrange(len(texts[which]))
+            texts[which] = texts[which][:place] + generator.choice(scraps) + texts[which][place:]
+        for variant in vary(Problem(*texts)).variants:
+            num_variants += 1
+            assert extract(*variant).circuit.structure() == extract(*texts).circuit.structure()
+    assert num_variants > 30
 
 
 def test_names_change_everywhere_or_nowhere():

@@ -1,6 +1,7 @@
 """The subcommands that work on a user's own dataset."""
 
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -41,7 +42,8 @@ def audit(parser: Parser, arguments: Sequence[str]) -> None:
     from hf_diversity.curation.audit import audit
 
     result = audit(**options)
-    print(json.dumps(result.to_dict(), indent=1) if as_json else result)
+    text, encoding = json.dumps(result.to_dict(), indent=1) if as_json else str(result), sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding))  # it quotes questions, which a terminal may not spell
 
 
 def select(parser: Parser, arguments: Sequence[str]) -> None:

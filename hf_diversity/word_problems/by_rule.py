@@ -38,6 +38,7 @@ def all_variants(problem: Problem, seed: int = 0) -> Iterator[Problem]:
 
 
 def _search(problem: Problem, seed: int) -> Iterator[Problem]:
+    problem = Problem(" ".join(problem.question.split()), problem.solution)  # the rules expect single, plain spaces
     circuit, equations, _ = extract(*problem)
     if circuit is None:
         raise Unsafe(NO_CIRCUIT)

@@ -55,6 +55,7 @@ def read_equations(solution: str) -> list[Equation]:
 
     Raises `InputError` for an annotation that is not arithmetic.
     """
+    solution = solution.replace("\N{NO-BREAK SPACE}", " ")
     equations: list[Equation] = []
     signs = list(_EQUALS.finditer(solution))
     edges = [0, *(edge for sign in signs for edge in sign.span()), len(solution)]
