@@ -1,4 +1,4 @@
-"""The reproduction of "Data Diversity for Compositional Generalization", on made-up scores. Nothing is trained."""
+"""The reproduction of "Data Diversity for Compositional Generalization", on made-up scores. Only toys are trained."""
 
 import json
 import math
@@ -8,6 +8,7 @@ import pytest
 
 from hf_diversity import theory
 from hf_diversity.circuits.plan import check_feasible
+from hf_diversity.options import InputError
 from hf_diversity.studies.data_diversity import bound
 from hf_diversity.studies.options import ReproduceOptions
 from hf_diversity.studies.reproduce import Reproduction, reproduce
@@ -15,10 +16,16 @@ from hf_diversity.studies.results import Results
 from hf_diversity.studies.verdicts import judge
 
 PAPER = "data-diversity"
+ARM_LEADS = {"random": 0, "semantic": 0.1, "duplicate": -0.02}
 
 
 def as_in_the_paper(config) -> float:
     """An accuracy that rises with N for simple components, and peaks early for complex ones."""
+    if config.task == "gsm8k":
+        return 0.55 if config.budget is None else 0.4 + config.budget / 50_000 + ARM_LEADS[config.arm]
+    if config.task == "circuits":
+        struggles = config.component_depth == 3 and "gpt2" in config.model_name_or_path
+        return 0.6 - 0.1 * config.component_depth + config.num_realizations * (0.02 if struggles else -0.01)
     if config.component_depth == 1:
         return 0.2 + 0.1 * math.log(config.num_structures)
     return 0.5 - 0.02 * math.log(config.num_structures / 60) ** 2
@@ -32,7 +39,9 @@ def made_up(folder: Path, scale: str, accuracy=as_in_the_paper, **options) -> Re
             for share in (0.5, 1):
                 right = share * accuracy(config) + 0.01 * config.seed
                 scores = dict.fromkeys(("accuracy", "acc_trace", "acc_answer"), right) | {"loss": 2.6 - right}
-                run.add_scores(math.ceil(share * config.max_steps), {"test_id": scores, "test_ood": scores})
+                run.add_scores(
+                    math.ceil(share * config.max_steps), dict.fromkeys(("test", "test_id", "test_ood"), scores)
+                )
             run.end("finished", config.max_steps)
     return reproduction
 
@@ -46,9 +55,41 @@ def outcomes(reproduction: Reproduction) -> dict[str, str]:
     }
 
 
-@pytest.mark.parametrize("scale", ["quick", "paper"])
-def test_every_claim_holds_on_scores_that_follow_the_paper(tmp_path, scale):
-    assert set(outcomes(made_up(tmp_path, scale)).values()) == {"holds"}
+@pytest.mark.parametrize(("scale", "only"), [("quick", "encoder,decoder"), ("paper", "")])
+def test_every_claim_holds_on_scores_that_follow_the_paper(tmp_path, scale, only):
+    assert set(outcomes(made_up(tmp_path, scale, only=only)).values()) == {"holds"}
+
+
+def test_no_fine_tuning_claim_holds_on_the_opposite_scores(tmp_path):
+    def opposite(config) -> float:
+        return 1 - 2 * as_in_the_paper(config) + 0.5 * (config.budget is None)
+
+    reproduction = made_up(tmp_path, "paper", opposite, only="components,models,gsm8k")
+    assert set(outcomes(reproduction).values()) == {"does not hold"}
+
+
+def test_stand_in_models_are_measured_but_settle_nothing(tmp_path):
+    reproduction = made_up(tmp_path, "paper", only="components")
+    (study,) = reproduction.chosen()
+    verdict = judge(study.claims[0], reproduction.results(study), caveat="not the paper's models")
+    assert (verdict.outcome, len(verdict.by_seed)) == ("inconclusive", 5)
+
+
+def test_data_that_cannot_be_had_stops_only_its_own_study(tmp_path):
+    (empty := tmp_path / "data").mkdir()
+    (empty / "train.jsonl").touch()
+    options = ReproduceOptions(output_dir=tmp_path / "out", scale="smoke", only="gsm8k,models", gsm8k=empty)
+    page = reproduce(PAPER, options).read_text()
+    assert "Not run: gsm8k" in page
+    assert "has no rows" in page
+    assert {path.stem for path in (tmp_path / "out/figures").glob("*.png")} == {"fig02-bound", "fig05-models"}
+
+
+def test_gsm8k_files_are_checked_before_any_work(tmp_path):
+    with pytest.raises(InputError, match="is no folder"):
+        ReproduceOptions(gsm8k=tmp_path / "absent")
+    with pytest.raises(InputError, match="gsm8k is of no use to stats-or-facts"):
+        reproduce("stats-or-facts", ReproduceOptions(output_dir=tmp_path, gsm8k=tmp_path))
 
 
 def test_no_claim_holds_on_flat_scores(tmp_path):
@@ -68,7 +109,7 @@ def test_the_checks_of_the_theorem_can_fail(monkeypatch):
 
 def test_a_smoke_run_draws_every_figure_and_settles_only_the_theorem(tmp_path):
     page = reproduce(PAPER, made_up(tmp_path, "smoke").options)
-    assert {path.name[:5] for path in (tmp_path / "figures").glob("fig*.png")} == {"fig02", "fig03"}
+    assert {path.name[:5] for path in (tmp_path / "figures").glob("fig*.png")} == {f"fig0{n}" for n in range(2, 7)}
     assert "left out" not in page.read_text()
     verdicts = json.loads((tmp_path / "verdicts.json").read_text())["verdicts"]
     assert {each["study"] for each in verdicts if each["verdict"] != "inconclusive"} == {"bound"}

@@ -19,6 +19,7 @@ STYLE: dict[Any, Any] = {
     "font.size": 9.5,
     "axes.titlesize": 10.5,
     "axes.titley": 1.0,  # a fixed place saves measuring every panel
+    "axes.formatter.useoffset": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "figure.titlesize": 13,

@@ -1,10 +1,11 @@
 """The settings of `hf-diversity reproduce` and `analyze`. Nothing here imports torch or matplotlib."""
 
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from hf_diversity.options import Options
+from hf_diversity.options import InputError, Options
 from hf_diversity.training.options import SweepLaunch
 
 Scale = Literal["smoke", "quick", "paper"]
@@ -25,7 +26,17 @@ class ReproduceOptions(SweepLaunch):
     only: Annotated[str, BeforeValidator(_read_names)] = ""
     """The studies to run, with commas between. Default: all.
     stats-or-facts has data, main, stages, structural, depth, minimal, clustering, heads and authors.
-    data-diversity has bound, encoder and decoder."""
+    data-diversity has bound, encoder, decoder, components, models and gsm8k."""
+    gsm8k: Path | None = None
+    """For data-diversity: a folder with GSM8K's train.jsonl and test.jsonl. Default: openai/gsm8k from the Hub."""
+    gsm8k_variants: Path | None = None
+    """For data-diversity: what `hf-diversity variants` wrote from GSM8K train with an LLM. Default: made by rule."""
+
+    @model_validator(mode="after")
+    def _check_files(self) -> Self:
+        if self.gsm8k and not self.gsm8k.is_dir():
+            raise InputError(f"gsm8k={self.gsm8k} is no folder; give one that holds train.jsonl and test.jsonl")
+        return self
 
 
 class AnalyzeOptions(Options):

@@ -1,14 +1,16 @@
 """Run a paper's studies, judge its claims and write one report.
 
 The folder holds a subfolder of runs for each grid, `report.html`, `figures/` and `verdicts.json`. The report shows
-every study that is complete there, whichever process or call ran it.
+every study that is complete there, whichever process or call ran it. A study whose pretrained model or data cannot be
+had is reported as not run, and the others go on.
 """
 
+import contextlib
 import importlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tqdm import tqdm
@@ -44,6 +46,8 @@ class Reproduction:
     studies: Sequence[Study]
     runs: dict[str, dict[RunConfig, Run]]
     """By subfolder."""
+    obstacles: dict[str, str] = field(default_factory=dict)
+    """Why a subfolder's runs could not be trained."""
 
     @classmethod
     def of(cls, name: str, options: ReproduceOptions) -> "Reproduction":
@@ -54,7 +58,10 @@ class Reproduction:
         folder = options.output_dir or Path("runs") / f"{name}-{options.scale}"
         if folder.is_file() or Run(folder).exists:
             raise InputError(f"output_dir={folder} is a file or a single run; choose a folder of its own")
-        studies = paper.studies(options.scale)
+        for option in options.model_fields_set - {"scale", "only", *SweepLaunch.model_fields, *paper.inputs}:
+            raise InputError(f"{option} is of no use to {name}; leave it out")
+        given = dict(options) | {"output_dir": folder}
+        studies = paper.studies(options.scale, **{option: given[option] for option in paper.inputs})
         runs = {subfolder: place(configs, folder / subfolder) for subfolder, configs in _grids(studies).items()}
         return cls(name, paper, options, folder, studies, runs)
 
@@ -69,17 +76,18 @@ class Reproduction:
         return [by_name[name] for name in names] or [study for study in self.studies if not study.is_left_out]
 
     def run(self, studies: Sequence[Study]) -> None:
-        grids = {
-            subfolder: configs
-            for subfolder, configs in _grids(studies).items()
-            if not all(self.runs[subfolder][config].has_ended for config in configs)
-        }
-        print(self._estimate(studies, grids), flush=True)
-        for subfolder, configs in grids.items():
+        for study in studies:
+            if study.prepare and self._untrained([study]):
+                study.prepare()
+        print(self._estimate(studies), flush=True)
+        for subfolder in self._untrained(studies):
             from hf_diversity.training.sweep import train_grid
 
-            print(f"Training the {subfolder} grid ({len(configs)} runs)", flush=True)
-            train_grid(configs, self._launch(subfolder))
+            if configs := self._untrained(studies).get(subfolder):  # an earlier grid may have stopped its study
+                print(f"Training the {subfolder} grid ({len(configs)} runs)", flush=True)
+                with self._noting_obstacles(subfolder):
+                    # Part of a grid has fewer axes than the whole, so its runs may get shorter names.
+                    self.runs[subfolder] |= train_grid(configs, self._launch(subfolder))
         jobs = [(analysis, run) for analysis, run in self._unanalysed(studies) if run.status == "finished"]
         for analysis, run in tqdm(jobs, "Analysing", disable=self.options.disable_tqdm or not jobs):
             analysis.store(run, self.options.use_cpu)
@@ -105,13 +113,38 @@ class Reproduction:
         }
         return list(jobs.values())
 
-    def _estimate(self, studies: Sequence[Study], grids: dict[str, list[RunConfig]]) -> str:
-        training, num_runs = 0.0, 0
-        for subfolder, configs in grids.items():
+    def _untrained(self, studies: Sequence[Study]) -> dict[str, list[RunConfig]]:
+        """The grids with work left, of the studies that can go on."""
+        return {
+            subfolder: configs
+            for subfolder, configs in _grids([study for study in studies if not self._obstacle(study)]).items()
+            if not all(self.runs[subfolder][config].has_ended for config in configs)
+        }
+
+    @contextlib.contextmanager
+    def _noting_obstacles(self, subfolder: str) -> Iterator[None]:
+        """A pretrained model or its data may be out of reach. That stops only the studies that need the grid."""
+        try:
+            yield
+        except InputError as error:
+            if all(config.TASK_CLASS for config in self.runs[subfolder]):
+                raise
+            self.obstacles[subfolder] = str(error)
+            print(f"Leaving out the {subfolder} grid: {error}", flush=True)
+
+    def _obstacle(self, study: Study) -> str | None:
+        return next((self.obstacles[subfolder] for subfolder in study.grids if subfolder in self.obstacles), None)
+
+    def _estimate(self, studies: Sequence[Study]) -> str:
+        seconds = {}
+        for subfolder, configs in self._untrained(studies).items():
             from hf_diversity.training.estimate import estimate_seconds
 
-            training += estimate_seconds(configs, self._launch(subfolder))
-            num_runs += sum(not self.runs[subfolder][config].has_ended for config in configs)
+            with self._noting_obstacles(subfolder):
+                seconds[subfolder] = estimate_seconds(configs, self._launch(subfolder))
+        grids = self._untrained(studies)
+        training = sum(seconds[subfolder] for subfolder in grids)
+        num_runs = sum(not self.runs[name][config].has_ended for name, configs in grids.items() for config in configs)
         jobs = self._unanalysed(studies)
         analysing = sum(analysis.seconds for analysis, _ in jobs)
         work = f"about {_duration(training)} to train {num_runs} runs" if grids else "nothing to train"
@@ -124,28 +157,32 @@ class Reproduction:
         if study.is_left_out:
             return f"not run at scale {self.options.scale}"
         if not all(run.has_ended for run in self.results(study).planned.values()) or self._unanalysed([study]):
-            return f"the study {study.name} is not complete"
+            return f"the study {study.name} {'was not run' if self._obstacle(study) else 'is not complete'}"
         return None
 
     def _page(self) -> Page:
         """Also writes and prints the verdicts, so that they come from the same state of the folder as the page."""
         verdicts: dict[str, list[Verdict]] = {}
-        sections, waiting = [], []
+        sections, waiting, stopped = [], [], []
         for study in self.studies:
             if shortfall := self._shortfall(study):
                 verdicts[study.name] = [Verdict(claim, {}, INCONCLUSIVE, shortfall) for claim in study.claims]
-                waiting += [] if study.is_left_out else [study.name]
+                if obstacle := self._obstacle(study):
+                    stopped.append(f"Not run: {study.name}: {obstacle}. {study.advice}".strip())
+                elif not study.is_left_out:
+                    waiting.append(study.name)
                 continue
             results = self.results(study)
-            verdicts[study.name] = [judge(claim, results) for claim in study.claims]
-            sections.append(Section(study.title, [_drawn(figure, results) for figure in study.figures]))
+            verdicts[study.name] = [judge(claim, results, study.caveat) for claim in study.claims]
+            notices = [Notice(f"These runs settle no claim: {study.caveat}.")] if study.caveat else []
+            sections.append(Section(study.title, [*notices, *(_drawn(figure, results) for figure in study.figures)]))
 
         entries = [{"study": name} | verdict.as_json() for name, some in verdicts.items() for verdict in some]
         record = {"paper": self.name, "scale": self.options.scale, "rule": RULE, "verdicts": entries}
         write_text(self.folder / VERDICTS, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
         runs = [run for grid in self.runs.values() for run in grid.values() if run.exists]
-        warnings = run_warnings(runs)
+        warnings = run_warnings(runs) + stopped
         if waiting:
             warnings.append(f"Not complete yet: {', '.join(waiting)}. Run again with --only {','.join(waiting)}.")
         every = [verdict for some in verdicts.values() for verdict in some]

@@ -21,6 +21,12 @@ class Study:
     claims: Sequence[Claim] = ()
     analyses: Sequence[Analysis] = ()
     """Each is made of every finished run."""
+    caveat: str = ""
+    """Why, at this scale, its runs cannot settle its claims."""
+    prepare: Callable[[], None] | None = None
+    """Makes what its runs need, before they are trained."""
+    advice: str = ""
+    """Added to the message if its model or its data cannot be had."""
 
     @property
     def is_left_out(self) -> bool:
@@ -30,6 +36,9 @@ class Study:
 @dataclass(frozen=True)
 class Paper:
     title: str
-    studies: Callable[[Scale], Sequence[Study]]
+    studies: Callable[..., Sequence[Study]]
+    """Takes the scale, and the `inputs` by name."""
     scales: Mapping[Scale, str]
     """What each scale trains, in a sentence."""
+    inputs: Sequence[str] = ()
+    """The options of `reproduce` that its studies depend on."""

@@ -95,7 +95,8 @@ class Verdict:
         }
 
 
-def judge(claim: Claim, results: Results) -> Verdict:
+def judge(claim: Claim, results: Results, caveat: str = "") -> Verdict:
+    """With a `caveat`, the claim is measured but stays inconclusive."""
     if isinstance(claim, Check):
         value = float(claim.measure(results))
         return Verdict(claim, {}, HOLDS if claim.rule.is_met(value) else FAILS, "computed", value)
@@ -106,6 +107,8 @@ def judge(claim: Claim, results: Results) -> Verdict:
                 by_seed[seed] = value
     num_seeds, num_steps = len(by_seed), min(results.values("max_steps"))
     num_met = sum(map(claim.rule.is_met, by_seed.values()))
+    if caveat:
+        return Verdict(claim, by_seed, INCONCLUSIVE, caveat)
     if num_steps < claim.min_steps:
         return Verdict(claim, by_seed, INCONCLUSIVE, f"only {num_steps:,} steps")
     if num_seeds < MIN_SEEDS:

@@ -156,7 +156,7 @@ def _finals(results: Results, learner: Learner, metrics: Sequence[str], caption:
     lines = {component_name(depth): results.select(component_depth=depth) for depth in (SIMPLE, COMPLEX)}
     for row, metric in zip(grid, metrics, strict=True):
         for axes, (split, heading) in zip(row, SPLIT_TITLES.items(), strict=True):
-            final_lines(axes, lines, "num_structures", split, metric)
+            final_lines(axes, lines, "num_structures", split, metric, zoom=learner is ENCODER)
             plots.count_axis(axes, results.values("num_structures"), learner.task.axis_label)
             axes.set_title(heading)
         plots.share_range(row)
