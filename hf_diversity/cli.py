@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hf_diversity.commands.bound import bound
+from hf_diversity.commands.data import audit, select, variants
+from hf_diversity.commands.plan import plan
 from hf_diversity.flags import Parser, run_command
 from hf_diversity.options import unknown
 
@@ -58,8 +60,20 @@ def analyze(parser: Parser, arguments: Sequence[str]) -> None:
     print(f"Report: {analyze(run, checked)}")
 
 
+def score(parser: Parser, arguments: Sequence[str]) -> None:
+    """Score a saved or pretrained language model's answers, without training it."""
+    from hf_diversity.training.finetuning.saved import PROBLEM_OPTIONS, ScoreLaunch, score_saved
+
+    parser.add_argument("model", help="A fine-tuning run's folder, an adapter's or a model's folder, or a Hub id.")
+    for name, text in PROBLEM_OPTIONS.items():
+        parser.add_flag(name, text)
+    parser.add_options("how it is carried out", [ScoreLaunch])
+    score_saved(**parser.read(arguments))
+
+
 COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
-    command.__name__: command for command in (sweep, report, reproduce, analyze, bound)
+    command.__name__: command
+    for command in (sweep, score, report, reproduce, analyze, bound, variants, audit, select, plan)
 }
 
 
