@@ -35,8 +35,9 @@ class PlanOptions(Options):
     """The pilots at each N. More of them narrow the interval."""
     seed: int = Field(0, ge=0)
     """The first of those seeds."""
-    pilot_share: float = Field(0.5, gt=0, le=1)
-    """A pilot's steps, as a share of those of the full run that the other options describe."""
+    pilot_share: float | None = Field(None, gt=0, le=1)
+    """A pilot's steps, as a share of those of the full run that the other options describe. Default: 0.5 for a
+    pretrained model, and 0.75 from scratch, where half a run ends before the task is learnt."""
     test_size: int | None = Field(None, ge=1)
     """The held-out rows of each seed. Default for a file: a fifth of it in all, and at most 250 a seed."""
     metric: str | None = None
@@ -59,8 +60,9 @@ class PlanOptions(Options):
 
     def shortened(self, full: RunConfig) -> dict[str, int]:
         """The options that turn a full run into a pilot."""
-        steps = math.ceil(self.pilot_share * full.max_steps)
-        return {"max_steps": steps, "warmup_steps": math.ceil(self.pilot_share * full.warmup_steps), "num_evals": 1}
+        share = self.pilot_share or (0.75 if full.TASK_CLASS else 0.5)
+        steps, warmup = (math.ceil(share * count) for count in (full.max_steps, full.warmup_steps))
+        return {"max_steps": steps, "warmup_steps": warmup, "num_evals": 1}
 
     def metric_for(self, config: RunConfig) -> str:
         known = METRICS.get(dict(config)["task"], TUNING_METRICS)
