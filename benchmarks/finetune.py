@@ -33,7 +33,7 @@ from hf_diversity.training.finetuning.team import Team
 from hf_diversity.training.finetuning.trainer import TuningTrainer
 from hf_diversity.training.finetuning.tuning import Tuning
 from hf_diversity.training.options import RecipeLaunch
-from hf_diversity.training.trainer import _arguments
+from hf_diversity.training.trainer import training_arguments
 
 END = 2
 GPT2 = functools.partial(
@@ -138,7 +138,7 @@ class Bench:
 
     def train_ours(self, num_steps: int, folder: str) -> str:
         config = self.config(num_steps)
-        args = _arguments(config, Run(Path(folder)), RecipeLaunch(use_cpu=self.device.type == "cpu"))
+        args = training_arguments(config, Run(Path(folder)), RecipeLaunch(use_cpu=self.device.type == "cpu"))
         tuning = Tuning(config, self.adapted(fast=True), self.rows, Team(self.device))
         return self.time_trainer(TuningTrainer(tuning, args, disable_tqdm=True), num_steps)
 

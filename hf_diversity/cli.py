@@ -7,6 +7,7 @@ from pathlib import Path
 from hf_diversity.commands.bound import bound
 from hf_diversity.commands.data import audit, select, variants
 from hf_diversity.commands.plan import plan
+from hf_diversity.commands.recipes import classify, finetune, pretrain
 from hf_diversity.flags import Parser, run_command
 from hf_diversity.options import unknown
 
@@ -19,7 +20,7 @@ def sweep(parser: Parser, arguments: Sequence[str]) -> None:
 
     parser.add_flag("preset", f"The settings to start from: {', '.join(sorted(PRESETS))}. Default: quick.", "*")
     parser.add_flag("config", "A YAML file of options, in which a list is an axis. Flags win over it.")
-    parser.add_options("the runs", TASKS.values(), "*")
+    parser.add_options("the runs (a preset may change these defaults)", TASKS.values(), "*")
     parser.add_options("how they are carried out", [SweepLaunch])
     sweeps.sweep(**parser.read(arguments))
 
@@ -73,7 +74,12 @@ def score(parser: Parser, arguments: Sequence[str]) -> None:
 
 COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
     command.__name__: command
-    for command in (sweep, score, report, reproduce, analyze, bound, variants, audit, select, plan)
+    for group in (
+        (pretrain, classify, finetune, sweep, score),
+        (report, reproduce, analyze, bound),
+        (variants, audit, select, plan),
+    )
+    for command in group
 }
 
 

@@ -32,7 +32,7 @@ class Parser(argparse.ArgumentParser):
     def add_flag(self, name: str, text: str, nargs: str = "?", group: Any = None) -> None:
         """A flag without a value, such as --greedy, means true."""
         self.names.append(name)
-        bare = {"const": True} if nargs == "?" else {}
+        bare: dict[str, Any] = {"const": True} if nargs == "?" else {}
         (group or self).add_argument(f"--{name}", nargs=nargs, metavar="X", help=text.replace("%", "%%"), **bare)
 
     def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:

@@ -1,7 +1,4 @@
-"""The run folder: every trainer writes it, and reports read nothing else. docs/runs.md describes the format.
-
-Each file is written under a temporary name and then renamed, so a reader never meets half of one.
-"""
+"""The run folder: every trainer writes it, and reports read nothing else. docs/runs.md describes the format."""
 
 import json
 import os
@@ -15,13 +12,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import filelock
 
+from hf_diversity.files import PARTIAL, write_file
 from hf_diversity.options import InputError, Options
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMAT_VERSION = 1
-RECORD, SCORES, LOCK, PARTIAL = "run.json", "scores.jsonl", ".lock", ".partial"
+RECORD, SCORES, LOCK = "run.json", "scores.jsonl", ".lock"
 LIBRARIES = ("hf-diversity", "torch", "transformers", "accelerate", "numpy", "numba")
 
 Status = Literal["running", "finished", "diverged"]
@@ -65,6 +63,7 @@ class Run:
 
     def check(self, config: Options, alone: bool = True) -> None:
         """Refuse a folder that holds another run or, if the run needs it `alone`, anybody else's files."""
+        found = list(self.path.glob("*"))  # first, since another process may begin this run at any moment
         if self.exists:
             if differences := self.differences(config):
                 raise InputError(
@@ -72,7 +71,7 @@ class Run:
                 )
         elif self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file; choose a folder as output_dir")
-        elif alone and any(path.suffix != PARTIAL and path.name != LOCK for path in self.path.glob("*")):
+        elif alone and any(path.suffix != PARTIAL and path.name != LOCK for path in found):
             raise InputError(f"{self.path} is not empty and is no run folder; choose another output_dir")
 
     def differences(self, config: Options) -> list[str]:
@@ -85,11 +84,11 @@ class Run:
         ]
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Raises `Busy` while another process is writing this run."""
+    def locked(self, wait: bool = False) -> Iterator[None]:
+        """Raises `Busy` while another process is writing this run, unless told to `wait`."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            held = filelock.FileLock(self.path / LOCK).acquire(blocking=False)
+            held = filelock.FileLock(self.path / LOCK).acquire(blocking=wait)
         except filelock.Timeout:
             raise Busy(f"another process is training {self.path}; wait for it, or choose another output_dir") from None
         with held:
@@ -109,28 +108,20 @@ class Run:
         self._write_record(self.record | {"status": status, "step": step})
 
     def _write_record(self, record: dict[str, Any]) -> None:
-        write_text(self.path / RECORD, json.dumps(record, indent=1) + "\n")
+        write_file(self.path / RECORD, json.dumps(record, indent=1) + "\n")
 
     def _write_scores(self, by_step: Mapping[int, SplitScores]) -> None:
         lines = (json.dumps({"step": step, "scores": scores}) + "\n" for step, scores in by_step.items())
-        write_text(self.path / SCORES, "".join(lines))
+        write_file(self.path / SCORES, "".join(lines))
 
 
 class Busy(InputError):
     """Another process holds a run's lock."""
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace `path` at one stroke."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
-
-
 def find_runs(folder: str | Path) -> list[Run]:
-    """The runs in or below `folder`."""
-    return [Run(record.parent) for record in sorted(Path(folder).rglob(RECORD))]
+    """The runs in or below `folder`. Unlike `rglob`, `walk` does not mind another process removing a checkpoint."""
+    return [Run(path) for path in sorted(Path(parent) for parent, _, names in os.walk(folder) if RECORD in names)]
 
 
 def load_results(folder: str | Path) -> "pd.DataFrame":

@@ -15,7 +15,8 @@ def sweep(**options: Any) -> Path:
     launch = SweepLaunch.take(options)
     configs = grid(**options)
     folder = launch.output_dir or default_output_dir(configs, "sweep")
-    mine, _ = my_share(configs, launch.shard), place(configs, folder)  # bad input is refused before torch is loaded
+    my_share(configs, launch.shard)
+    place(configs, folder)  # bad input is refused before torch is loaded
 
     from hf_diversity.report.build import write_report
     from hf_diversity.report.table import final_table
@@ -24,7 +25,4 @@ def sweep(**options: Any) -> Path:
     runs = train_grid(configs, launch.model_copy(update={"output_dir": folder}))
     if started := [run for run in runs.values() if run.exists]:
         print(f"\n{final_table(started)}\n\nReport: {write_report(folder)}")
-    for run in (runs[config] for config in mine):
-        if not run.has_ended:
-            print(f"Left to the process that is training it: {run.path}")
     return folder

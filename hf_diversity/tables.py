@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hf_diversity.csv_files import read_csv, write_csv
+from hf_diversity.files import write_file
 from hf_diversity.options import InputError, unknown
-from hf_diversity.runs import PARTIAL
 
 if TYPE_CHECKING:
     import datasets
@@ -25,6 +25,7 @@ Row = dict[str, Any]
 Source: TypeAlias = "str | os.PathLike[str] | datasets.Dataset | datasets.DatasetDict | Sequence[Row]"
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+MAX_ROW_SIZE = 1_000_000  # characters
 DEFAULT_CONFIGS = {"openai/gsm8k": "main"}
 _HUB_ID = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*(:[\w.-]+)?")
 
@@ -39,6 +40,12 @@ def read_rows(source: Source, split: str = "train") -> list[Row]:
         rows = _load(source, split).to_list()
     if not rows:
         raise InputError(f"{name_of(source)} has no rows")
+    for index, row in enumerate(rows):
+        if (size := sum(len(cell) for cell in row.values() if isinstance(cell, str))) > MAX_ROW_SIZE:
+            raise InputError(
+                f"{name_of(source)}, row {index}, has {size:,} characters, and the limit is {MAX_ROW_SIZE:,}; "
+                "shorten it, or look for an unclosed quote"
+            )
     return rows
 
 
@@ -123,10 +130,7 @@ def write_rows(path: str | Path, rows: Sequence[Row], overwrite: bool = False) -
     path = Path(path)
     content = _encode(rows, _suffix(path))
     check_output(path, overwrite or (path.is_file() and path.read_bytes() == content))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
-    partial.write_bytes(content)
-    partial.replace(path)
+    write_file(path, content)
 
 
 def _load(source: Any, split: str) -> "datasets.Dataset":

@@ -1,6 +1,8 @@
 """Train the one-layer encoder to give a circuit's value modulo 10: accelerate launch recipes/classify.py"""
 
-from hf_diversity import recipe
+import sys
+
+from hf_diversity import cli
 
 if __name__ == "__main__":
-    recipe.main(preset="classify", tasks=["classify"], description=__doc__)
+    cli.main(["classify", *sys.argv[1:]])

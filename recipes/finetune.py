@@ -1,6 +1,8 @@
 """Tune a pretrained language model with LoRA: accelerate launch recipes/finetune.py --model_name_or_path gpt2"""
 
-from hf_diversity import recipe
+import sys
+
+from hf_diversity import cli
 
 if __name__ == "__main__":
-    recipe.main(preset="finetune", tasks=["circuits", "gsm8k", "table"], description=__doc__)
+    cli.main(["finetune", *sys.argv[1:]])

@@ -1,6 +1,8 @@
 """Train a small GPT-2 from scratch, on the SSDM or on circuit traces: accelerate launch recipes/pretrain.py"""
 
-from hf_diversity import recipe
+import sys
+
+from hf_diversity import cli
 
 if __name__ == "__main__":
-    recipe.main(preset="quick", tasks=["ssdm", "traces"], description=__doc__)
+    cli.main(["pretrain", *sys.argv[1:]])

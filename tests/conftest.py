@@ -21,13 +21,13 @@ def _from_the_root():
 
 @pytest.fixture(scope="session")
 def shell():
-    """Run one of the environment's commands from the root, as a user would."""
+    """Run one of the environment's commands, as a user would."""
 
-    def run(command, *arguments, fails=False, **environment):
+    def run(command, *arguments, fails=False, cwd=ROOT, **environment):
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         done = subprocess.run(
             [command, *map(str, arguments)],
-            cwd=ROOT,
+            cwd=cwd,
             env=os.environ | {"PATH": path} | environment,
             capture_output=True,
             text=True,

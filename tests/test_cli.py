@@ -1,6 +1,6 @@
 import pytest
 
-from hf_diversity import cli, recipe
+from hf_diversity import cli
 from hf_diversity.flags import read_yaml
 
 
@@ -13,7 +13,7 @@ def refusal(command, *arguments):
 
 
 def pretrain(arguments):
-    recipe.main("quick", ["ssdm", "traces"], None, arguments)
+    cli.main(["pretrain", *arguments])
 
 
 def test_help_loads_no_heavy_library(shell):
@@ -40,6 +40,10 @@ print("loaded:", sorted({"torch", "transformers", "datasets", "pandas", "matplot
         ("--div 0,2", "div='0,2' will not do"),
         ("--seed", "seed needs a value"),
         ("--num_templates 30", "use seq_len=60"),
+        ("--seq_len 5000", "less than or equal to 4096"),
+        ("--num_facts 100001", "less than or equal to 100000"),
+        ("--num_layers 96 --hidden_size 8192", "the limit for a model from scratch"),
+        ("--task traces --depth 7", "depth="),
         ("--preset papr", "did you mean 'paper'"),
         ("--freeze atention", "did you mean 'attention'"),
         ("--num_structures 10", "belongs to task traces"),
@@ -59,6 +63,7 @@ def test_other_refusals(tmp_path):
     assert "takes one value" in refusal(pretrain, "--div", 0.1, 0.2)
     assert "report_to" in refusal(pretrain, "--report_to", "wand", "--output_dir", tmp_path / "out")
     assert "from 0 to n - 1" in refusal(cli.main, "sweep", "--shard", "2/2")
+    assert "the limit is 10,000" in refusal(cli.main, "sweep", "--seed", *range(101), "--max_steps", *range(1, 101))
     assert "did you mean 'sweep'" in refusal(cli.main, "swep")
     assert "no run" in refusal(cli.main, "report", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

@@ -105,6 +105,9 @@ def test_score_takes_a_model_and_scores_all_of_a_file(tmp_path, saved, capsys):
     cli.main(["score", f"{saved}/gpt2", "--dataset", f"{saved}/held.csv", "--output_dir", str(tmp_path), "--use_cpu"])
     assert "on 7 problems" in capsys.readouterr().out
     assert json.loads((tmp_path / "scores.json").read_text())["test"]["acc_answer_strict"] == 0
+    (tmp_path / "scores.json").unlink()
+    with pytest.raises(InputError, match=r"test\.jsonl exists"):  # it might be the user's own test set
+        score_saved(saved / "gpt2", dataset=saved / "held.csv", output_dir=tmp_path)
 
 
 def test_the_interval_is_wilsons():
@@ -204,7 +207,7 @@ def test_gsm8k_is_tuned_on_and_scored(tmp_path, saved):
         solution = "He has 3 + 4 = <<3+4=7>>7.\n#### 7"
         rows = [{"question": f"Tom has 3 {item} and buys 4 more. How many now?", "answer": solution} for item in items]
         tables.write_rows(tmp_path / "gsm8k" / f"{split}.jsonl", rows)
-    options = {"task": "gsm8k", "source": tmp_path / "gsm8k", "batch_size": 3, "num_train_epochs": 2}
+    options = {"task": "gsm8k", "dataset": tmp_path / "gsm8k", "batch_size": 3, "num_train_epochs": 2}
     run = in_sweep(tmp_path / "run", model_name_or_path=saved / "gpt2", max_new_tokens=4, **options)
     assert "nuts" in verdicts(run, step=2)[0]["prompt"]
 

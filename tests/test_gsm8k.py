@@ -38,7 +38,7 @@ def folder(tmp_path):
 
 
 def train(folder, **options):
-    return gsm8k_splits(GSM8KOptions(source=folder, **options))["train"]
+    return gsm8k_splits(GSM8KOptions(dataset=folder, **options))["train"]
 
 
 def seeds(rows):
@@ -81,12 +81,12 @@ def test_nothing_like_a_test_problem_is_trained(folder):
 
 
 def test_load_dataset_notices_an_edited_file(folder):
-    files = {"source": folder / "train.jsonl", "test_source": folder / "test.jsonl"}
+    files = {"dataset": folder / "train.jsonl", "test_dataset": folder / "test.jsonl"}
     loaded = datasets.load_dataset("dataset_scripts/gsm8k", budget=8, arm="semantic", **files)
     assert loaded["train"].to_list() == train(folder, budget=8, arm="semantic")
     for test in (TEST, TEST[:1]):
-        write_rows(files["test_source"], test, overwrite=True)
-        assert len(datasets.load_dataset("dataset_scripts/gsm8k", source=str(folder), split="test")) == len(test)
+        write_rows(files["test_dataset"], test, overwrite=True)
+        assert len(datasets.load_dataset("dataset_scripts/gsm8k", dataset=str(folder), split="test")) == len(test)
 
 
 def test_the_default_source_is_the_hub(monkeypatch):

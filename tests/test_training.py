@@ -172,8 +172,6 @@ def test_a_sweep_skips_what_is_done_and_shards_cover_the_grid(tmp_path):
     first = sweep(tmp_path, {"shard": "0/2"}, **TINY, seed=[0, 1, 2])
     assert [run.status for run in first] == ["finished", None, "finished"]
     written = (first[0].path / "model.safetensors").stat().st_mtime_ns
-    with first[1].locked():  # as if another sweep had it
-        assert sweep(tmp_path, **TINY, seed=[0, 1, 2])[1].status is None
     sweep(tmp_path, {"shard": "1/2"}, **TINY, seed=[0, 1, 2])
     assert sweep(tmp_path, **TINY, learning_rate=[3e-3, 1e-3])[0] == first[0]
     assert [run.status for run in find_runs(tmp_path)] == ["finished"] * 4
@@ -235,7 +233,7 @@ def test_scores_break_down_by_fact_frequency(tmp_path):
 def launch_two(shell, *arguments):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    two = "--multi_gpu --num_processes 2 --main_process_ip 127.0.0.1 --main_process_port".split()
+    two = ["--multi_gpu", "--num_processes", "2", "--main_process_ip", "127.0.0.1", "--main_process_port"]
     return shell("accelerate", "launch", *two, port, *arguments, "--use_cpu", GLOO_SOCKET_IFNAME="lo")
 
 

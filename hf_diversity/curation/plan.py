@@ -16,8 +16,9 @@ from hf_diversity.curation.options import SelectOptions
 from hf_diversity.curation.pilot_tables import TablePilots
 from hf_diversity.curation.pilots import SET_BY_PLAN, Pilots, PlanOptions, circuit_pilots
 from hf_diversity.curation.structures import StructureFunction
+from hf_diversity.files import write_file
 from hf_diversity.options import InputError
-from hf_diversity.runs import Run, write_text
+from hf_diversity.runs import Run
 from hf_diversity.tables import Source
 from hf_diversity.training.grid import default_output_dir
 from hf_diversity.training.options import RunConfig, SweepLaunch
@@ -54,7 +55,7 @@ def plan(source: "Source | None" = None, *, structure: StructureFunction | None 
     runs = train_grid(pilots.every, launch.model_copy(update={"output_dir": folder / RUNS}))
     advice = advise(pilots, runs, wishes)
     advice = dataclasses.replace(advice, report=write_plan_page(folder, advice, pilots, list(runs.values())))
-    write_text(folder / RESULT, json.dumps(advice.as_json(), indent=1) + "\n")
+    write_file(folder / RESULT, json.dumps(advice.as_json(), indent=1) + "\n")
     return advice
 
 

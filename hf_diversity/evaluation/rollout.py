@@ -38,7 +38,8 @@ def roll_out(
 
     Where `forced` is not negative it stands in for the model's choice, which lets prompts differ in length.
     """
-    sequences, cache, steps = prompts, {}, []
+    cache: dict[str, Any] = {}
+    sequences, steps = prompts, []
     for step, uniform in enumerate(noise.unbind(-1)):
         output = model(input_ids=sequences[..., -1:] if cache else sequences, use_cache=True, **cache)
         cache = next(({field: output[field]} for field in CACHE_FIELDS if field in output), {})

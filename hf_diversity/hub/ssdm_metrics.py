@@ -38,7 +38,7 @@ class AccFact(Accuracy):
         if predictions.ndim != 1:
             return super().score(predictions, references, logits)
         first = next(iter(references), 0)
-        if isinstance(first, numbers.Number) or hasattr(first, "__len__") and not isinstance(first, str | dict):
+        if isinstance(first, numbers.Number) or (hasattr(first, "__len__") and not isinstance(first, str | dict)):
             targets = as_tokens("references", references)
         else:
             rows = Columns(references)

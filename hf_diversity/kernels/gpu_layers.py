@@ -72,12 +72,13 @@ def _softmax(scores: tl.tensor, SCALE: tl.constexpr) -> tuple:
 
 @kernel
 def attention(
-    X: tl.tensor, OUT: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32,
-    SCRATCH: tl.tensor, WIDTH: tl.constexpr, LOW: tl.constexpr, HEADS: tl.constexpr, BLOCK: tl.constexpr,
-    BACKWARD: tl.constexpr,
+    X: tl.tensor, OUT: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32,
+    length: tl.int32, SCRATCH: tl.tensor, WIDTH: tl.constexpr, LOW: tl.constexpr, HEADS: tl.constexpr,
+    BLOCK: tl.constexpr, BACKWARD: tl.constexpr,
 ) -> None:  # fmt: skip
-    """OUT = X + attention(norm(X)), with a program for each row. A head is too narrow for a matrix unit, so it is picked
-    by zeroing the others. BACKWARD only fills SCRATCH for `attention_backward`; one kernel would run out of registers.
+    """OUT = X + attention(norm(X)), with a program for each row. A head is too narrow for a matrix unit, so it is
+    picked by zeroing the others. BACKWARD only fills SCRATCH for `attention_backward`; one kernel would run out of
+    registers.
     """
     run, positions, columns = tl.program_id(1).to(tl.int64), tl.arange(0, BLOCK), tl.arange(0, WIDTH)
     PARAMS, first_token = PARAMS + run * num_params, (run * batch + tl.program_id(0)) * length
@@ -125,8 +126,8 @@ def attention(
 
 @kernel
 def attention_backward(
-    X: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32,
-    SCRATCH: tl.tensor, WIDTH: tl.constexpr, LOW: tl.constexpr,
+    X: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32,
+    length: tl.int32, SCRATCH: tl.tensor, WIDTH: tl.constexpr, LOW: tl.constexpr,
 ) -> None:  # fmt: skip
     """Back through the projections. A token's row of SCRATCH holds the gradients of its query, key and value, and the
     heads' output."""
@@ -163,8 +164,8 @@ def attention_backward(
 
 @kernel
 def mlp(
-    X: tl.tensor, OUT: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32,
-    WIDTH: tl.constexpr, LOW: tl.constexpr, BACKWARD: tl.constexpr,
+    X: tl.tensor, OUT: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32,
+    length: tl.int32, WIDTH: tl.constexpr, LOW: tl.constexpr, BACKWARD: tl.constexpr,
 ) -> None:  # fmt: skip
     """OUT = X + mlp(norm(X)), with GPT-2's GELU written as x * sigmoid(ax + bx³)."""
     PARAMS, GRADS, first_token, num_rows = _locate(PARAMS, GRADS, num_params, batch, length)
@@ -213,8 +214,9 @@ def mlp(
 
 @kernel
 def head(
-    X: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32,
-    LABELS: tl.tensor, SHARES: tl.tensor, LOSSES: tl.tensor, vocab_size: tl.int32, WIDTH: tl.constexpr, LOW: tl.constexpr, VOCAB: tl.constexpr,
+    X: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32,
+    length: tl.int32, LABELS: tl.tensor, SHARES: tl.tensor, LOSSES: tl.tensor, vocab_size: tl.int32,
+    WIDTH: tl.constexpr, LOW: tl.constexpr, VOCAB: tl.constexpr,
 ) -> None:  # fmt: skip
     """The last norm, the output matrix and each token's cross-entropy times its share, with all their gradients."""
     PARAMS, GRADS, first_token, num_rows = _locate(PARAMS, GRADS, num_params, batch, length)
@@ -250,8 +252,9 @@ def head(
 
 @kernel
 def embeddings_backward(
-    IDS: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32, length: tl.int32, vocab_size: tl.int32,
-    WIDTH: tl.constexpr, LOW: tl.constexpr, VOCAB: tl.constexpr, BLOCK: tl.constexpr,
+    IDS: tl.tensor, D_X: tl.tensor, PARAMS: tl.tensor, GRADS: tl.tensor, num_params: tl.int32, batch: tl.int32,
+    length: tl.int32, vocab_size: tl.int32, WIDTH: tl.constexpr, LOW: tl.constexpr, VOCAB: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """A product with one-hot rows. Most tokens are one of a few, so a scatter would collide all the time."""
     _, GRADS, first_token, num_rows = _locate(PARAMS, GRADS, num_params, batch, length)

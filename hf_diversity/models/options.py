@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from hf_diversity.options import InputError, Options, unknown
 
 PARTS = ("embeddings", "attention", "mlp", "head")
+MAX_WEIGHTS = 2 * 10**9
 
 
 def _read_parts(given: Any) -> str:
@@ -47,6 +48,11 @@ class ModelOptions(Options):
         if self.hidden_size % self.num_heads:
             raise InputError(
                 f"hidden_size={self.hidden_size} cannot be shared by num_heads={self.num_heads}; use a multiple of it"
+            )
+        if (size := 12 * self.num_layers * self.hidden_size**2) > MAX_WEIGHTS:
+            raise InputError(
+                f"num_layers={self.num_layers} and hidden_size={self.hidden_size} make {size:,} weights, and the limit "
+                f"for a model from scratch is {MAX_WEIGHTS:,}; lower either"
             )
         if self.freeze == "all":
             raise InputError("freeze names every part, so nothing would be trained; leave one out")

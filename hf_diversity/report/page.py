@@ -15,10 +15,10 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from hf_diversity.files import write_file
 from hf_diversity.options import InputError
 from hf_diversity.report.plots import STYLE
 from hf_diversity.report.table import Table
-from hf_diversity.runs import PARTIAL
 
 PAGE, FIGURES, LOCK = "report.html", "figures", ".report.lock"
 DOTS_PER_INCH = 130
@@ -71,10 +71,7 @@ def write_page(folder: Path, kind: str, compose: Callable[[], Page]) -> Path:
             if path.exists() and not _is_own(kind, path):
                 raise InputError(f"{path} was not written by this report, which would replace it; move it elsewhere")
         for path, content in files.items():
-            path.parent.mkdir(exist_ok=True)
-            partial = path.with_name(path.name + PARTIAL)
-            partial.write_bytes(content)
-            partial.replace(path)
+            write_file(path, content)
         for path in (folder / FIGURES).glob("*"):
             if path not in files and path.suffix in (".png", ".pdf") and _is_own(kind, path):
                 path.unlink()

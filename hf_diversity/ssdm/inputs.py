@@ -96,7 +96,7 @@ def _completion_logits(logits: Tensor, rows: Columns) -> Float[Tensor, "row half
     if not fits or logits.shape[1] not in (half, length - 1, length):
         raise InputError(
             f"logits has shape {tuple(logits.shape)}; give those that chose the completions, "
-            f"{(num_rows, half, vocab_size)}, or the model's output on whole sequences, {(num_rows, length, vocab_size)}"
+            f"{(num_rows, half, vocab_size)}, or the output on whole sequences, {(num_rows, length, vocab_size)}"
         )
     if logits.isnan().any():
         raise InputError("logits holds NaN, so the losses are undefined; the model has probably diverged")

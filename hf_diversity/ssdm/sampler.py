@@ -27,7 +27,7 @@ class Sampler:
         self.world, self.split = world, split
         pairs = world.splits[split]
         self._key = stream_key(world.options.seed, "rows", split)
-        self._fact_cdf = _cdf(world.fact_frequencies if split == "train" else pairs.any(0))
+        self._fact_cdf = _cdf(world.fact_frequencies if split == "train" else pairs.sum(0) > 0)
         self._num_choices = pairs.sum(0)
         self._choices = (~pairs).argsort(0, kind="stable")  # each fact's templates come first in its column
         self._chain_cdfs = _cdf(np.concatenate([world.chains, world.stationary[:, None]], 1))

@@ -4,10 +4,11 @@ import csv
 import io
 from pathlib import Path
 
+from hf_diversity.files import write_file
 from hf_diversity.options import InputError
 from hf_diversity.report.build import provenance
 from hf_diversity.report.page import Page, Section, write_page
-from hf_diversity.runs import Run, find_runs, write_text
+from hf_diversity.runs import Run, find_runs
 from hf_diversity.ssdm.described import world_options_in
 from hf_diversity.studies.options import AnalyzeOptions
 from hf_diversity.studies.results import ANALYSIS
@@ -23,7 +24,7 @@ def analyze(run_folder: str | Path, options: AnalyzeOptions | None = None) -> Pa
     for analysis in (analyses.silhouettes(options.rows_per_pair), analyses.ablation(options.rows_per_fact)):
         analysis.store(run, options.use_cpu)
         tables.append(analysis.load(run))
-        write_text(run.path / ANALYSIS / f"{analysis.name}.csv", _as_csv(tables[-1]))
+        write_file(run.path / ANALYSIS / f"{analysis.name}.csv", _as_csv(tables[-1]))
 
     def page() -> Page:
         sections = [

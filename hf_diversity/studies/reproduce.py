@@ -15,11 +15,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from hf_diversity.files import write_file
 from hf_diversity.options import InputError, unknown
 from hf_diversity.report.build import provenance
 from hf_diversity.report.page import Block, Notice, Page, Section, write_page
 from hf_diversity.report.table import run_warnings
-from hf_diversity.runs import Run, write_text
+from hf_diversity.runs import Run
 from hf_diversity.studies.options import PAPERS, ReproduceOptions
 from hf_diversity.studies.results import Analysis, Missing, Results
 from hf_diversity.studies.study import Paper, Study
@@ -179,7 +180,7 @@ class Reproduction:
 
         entries = [{"study": name} | verdict.as_json() for name, some in verdicts.items() for verdict in some]
         record = {"paper": self.name, "scale": self.options.scale, "rule": RULE, "verdicts": entries}
-        write_text(self.folder / VERDICTS, json.dumps(record, indent=1, allow_nan=False) + "\n")
+        write_file(self.folder / VERDICTS, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
         runs = [run for grid in self.runs.values() for run in grid.values() if run.exists]
         warnings = run_warnings(runs) + stopped

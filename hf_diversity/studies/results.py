@@ -10,8 +10,9 @@ from typing import Any
 import filelock
 import numpy as np
 
+from hf_diversity.files import write_file
 from hf_diversity.report.settings import Curves, Setting, settings_of
-from hf_diversity.runs import Run, write_text
+from hf_diversity.runs import Run
 from hf_diversity.training.options import RunConfig
 
 ANALYSIS = "analysis"
@@ -43,7 +44,7 @@ class Analysis:
         self.path(run).parent.mkdir(exist_ok=True)
         with filelock.FileLock(self.path(run).with_name(f".{self.name}.lock")):
             if not self.is_stored(run):
-                write_text(self.path(run), json.dumps(self.compute(run, use_cpu, **self.options)))
+                write_file(self.path(run), json.dumps(self.compute(run, use_cpu, **self.options)))
 
     def load(self, run: Run) -> Any:
         return json.loads(self.path(run).read_bytes())

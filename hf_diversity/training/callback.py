@@ -32,13 +32,17 @@ class ScoreCallback(TrainerCallback):
             return
         scores = self.score(model)
         Run(Path(args.output_dir)).add_scores(state.global_step, scores)
-        logs = {f"eval_{split}_{name}": value for split, values in scores.items() for name, value in values.items()}
-        if self.trainer:
-            wanted = control.should_log
-            self.trainer.log(logs)
-            control.should_log = wanted  # `log` clears it, and the other processes would wait for this one
-        else:
-            state.log_history.append(logs | {"step": state.global_step})
+        log_scores(scores, state, control, self.trainer)
+
+
+def log_scores(scores: SplitScores, state: Any, control: Any, trainer: Any) -> None:
+    logs = {f"eval_{split}_{name}": value for split, values in scores.items() for name, value in values.items()}
+    if trainer:
+        wanted = control.should_log
+        trainer.log(logs)
+        control.should_log = wanted  # `log` clears it, and the other processes would wait for this one
+    else:
+        state.log_history.append(logs | {"step": state.global_step})
 
 
 class CallbackOptions(ExamOptions):

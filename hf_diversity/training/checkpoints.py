@@ -1,9 +1,13 @@
 """A run's checkpoints and its final model. The layout is `Trainer`'s, so the recipe and the sweep resume each other.
 
-A checkpoint is written under a temporary name and then renamed. Only after that is the one before it removed.
+A checkpoint is written under a temporary name and then renamed. It lists the sizes of its files, so one that was cut
+off later, by a power cut or a broken copy, is passed over for the one before it.
 """
 
+import contextlib
+import json
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +15,16 @@ import torch
 from safetensors.torch import load_model
 from transformers import TrainerState
 
-from hf_diversity.runs import PARTIAL, Run
+from hf_diversity.files import PARTIAL, unwritable
+from hf_diversity.runs import Run
 from hf_diversity.training.options import RecipeLaunch
 
-PREFIX = "checkpoint-"
+PREFIX, STAGING, SIZES = "checkpoint-", f"checkpoint{PARTIAL}", "sizes.json"
 
 
 def last_step(run: Run) -> int:
-    """The step from which the run goes on: that of its newest checkpoint, or 0."""
-    steps = (path.name.removeprefix(PREFIX) for path in run.path.glob(f"{PREFIX}*"))
-    return max((int(step) for step in steps if step.isdigit()), default=0)
+    """The step from which the run goes on: that of its newest whole checkpoint, or 0."""
+    return max((step for step in _steps(run) if _is_whole(folder(run, step))), default=0)
 
 
 def folder(run: Run, step: int) -> Path:
@@ -28,16 +32,17 @@ def folder(run: Run, step: int) -> Path:
 
 
 def save(run: Run, step: int, model: Any, tokenizer: Any, optimizer: dict[str, Any], scheduler: dict[str, Any]) -> None:
-    partial = run.path / f"checkpoint{PARTIAL}"
-    shutil.rmtree(partial, ignore_errors=True)
-    _save_model(partial, model, tokenizer)
-    torch.save(optimizer, partial / "optimizer.pt")
-    torch.save(scheduler, partial / "scheduler.pt")
+    """The run then holds this checkpoint and the one before it."""
+    _remove_checkpoints(run, keep=last_step(run))
     state = TrainerState(
         global_step=step, train_batch_size=run.config["batch_size"], logging_steps=RecipeLaunch().logging_steps
     )
-    state.save_to_json(partial / "trainer_state.json")
-    _remove_checkpoints(run, keep=partial.rename(folder(run, step)))
+    with _staged(run, model, tokenizer) as partial:
+        torch.save(optimizer, partial / "optimizer.pt")
+        torch.save(scheduler, partial / "scheduler.pt")
+        state.save_to_json(partial / "trainer_state.json")
+        (partial / SIZES).write_text(json.dumps({path.name: path.stat().st_size for path in partial.iterdir()}))
+        partial.rename(folder(run, step))
 
 
 def load(run: Run, step: int, model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -49,17 +54,42 @@ def load(run: Run, step: int, model: Any) -> tuple[dict[str, Any], dict[str, Any
 
 def finish(run: Run, step: int, model: Any, tokenizer: Any) -> None:
     """A finished run is itself a model folder, and needs no checkpoint."""
-    _save_model(run.path, model, tokenizer)
+    _remove_checkpoints(run, keep=last_step(run))
+    with _staged(run, model, tokenizer) as partial:
+        for path in list(partial.iterdir()):
+            path.replace(run.path / path.name)
     run.end("finished", step)
     _remove_checkpoints(run)
 
 
-def _save_model(path: Path, model: Any, tokenizer: Any) -> None:
-    model.save_pretrained(path)
-    tokenizer.save_pretrained(path)
+@contextlib.contextmanager
+def _staged(run: Run, model: Any, tokenizer: Any) -> Iterator[Path]:
+    """A temporary folder that holds the model."""
+    partial = run.path / STAGING
+    try:
+        model.save_pretrained(partial)
+        tokenizer.save_pretrained(partial)
+        yield partial
+    except Exception as error:  # torch, safetensors and tokenizers each have their own class for a failed write
+        raise unwritable(run.path, error) from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
-def _remove_checkpoints(run: Run, keep: Path | None = None) -> None:
-    for path in [*run.path.glob(f"{PREFIX}*"), *run.path.glob(f"checkpoint{PARTIAL}")]:
-        if path != keep:
-            shutil.rmtree(path)
+def _steps(run: Run) -> list[int]:
+    names = (path.name.removeprefix(PREFIX) for path in run.path.glob(f"{PREFIX}*"))
+    return [int(name) for name in names if name.isdecimal()]
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        sizes = json.loads((path / SIZES).read_bytes())
+        return all((path / name).stat().st_size == size for name, size in sizes.items())
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+def _remove_checkpoints(run: Run, keep: int = 0) -> None:
+    shutil.rmtree(run.path / STAGING, ignore_errors=True)
+    for step in set(_steps(run)) - {keep}:
+        shutil.rmtree(folder(run, step))

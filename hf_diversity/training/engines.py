@@ -20,7 +20,8 @@ from hf_diversity.models.twins import cpu_twin, vmap_twin
 
 Weights = dict[str, Float[Tensor, "run ..."]]
 Inputs = dict[str, Tensor]
-Labels, Shares = Int[Tensor, "run ..."], Float[Tensor, "run ..."]
+Labels = Int[Tensor, "run ..."]
+Shares = Float[Tensor, "run ..."]
 Gradients = tuple[Float[Tensor, " run"], Weights]
 
 

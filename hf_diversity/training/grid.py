@@ -78,7 +78,7 @@ def my_share(configs: Sequence[RunConfig], shard: str | None) -> Sequence[RunCon
 
 
 def varied_options(configs: Sequence[RunConfig]) -> list[str]:
-    names = dict.fromkeys(name for kind in dict.fromkeys(map(type, configs)) for name in kind.model_fields)
+    names = dict.fromkeys(name for config in configs for name, _ in config)
     return [name for name in names if len({getattr(config, name, None) for config in configs}) > 1]
 
 

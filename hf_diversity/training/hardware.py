@@ -28,14 +28,14 @@ def generator(device: torch.device) -> torch.Generator:
 
 def can_run_triton(device: torch.device) -> bool:
     """Our kernels need bfloat16 matrix units, and Triton builds its launchers with a C compiler."""
-    has_compiler = any(map(shutil.which, (os.environ.get("CC"),) if "CC" in os.environ else ("gcc", "clang")))
+    has_compiler = any(map(shutil.which, [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]))
     return (
         has_compiler and bool(importlib.util.find_spec("triton")) and torch.cuda.get_device_capability(device)[0] >= 8
     )
 
 
 def num_cores() -> int:
-    """This process's share of the cores. OMP_NUM_THREADS counts, except for the 1 that `accelerate launch` puts there."""
+    """This process's share of the cores. OMP_NUM_THREADS counts, but not the 1 that `accelerate launch` sets."""
     asked = os.environ.get("OMP_NUM_THREADS", "")
     if asked.isdigit() and int(asked) > ("ACCELERATE_MIXED_PRECISION" in os.environ):
         return int(asked)

@@ -7,6 +7,8 @@ import contextlib
 import gc
 import importlib
 import os
+import signal
+import sys
 import tempfile
 import threading
 from collections import defaultdict
@@ -31,6 +33,7 @@ from hf_diversity.training.task import task_of
 Job = dict[RunConfig, Run]
 MAX_STACK_SIZE = 128
 BYTES_PER_WORKER = 1.5e9
+DEAF_TO_CTRL_C = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}  # the sweep stops them
 
 
 def train_grid(configs: Sequence[RunConfig], launch: SweepLaunch) -> dict[RunConfig, Run]:
@@ -44,11 +47,17 @@ def train_grid(configs: Sequence[RunConfig], launch: SweepLaunch) -> dict[RunCon
         else:
             importlib.import_module(config.TRAINER).check(config)
     num_workers, num_threads = share_cores(my_share(configs, launch.shard), launch)
-    with _progress(jobs, launch.disable_tqdm) as steps_done:
-        joblib.Parallel(min(num_workers, len(jobs)) or 1, batch_size=1)(
-            joblib.delayed(_work)(job, launch, num_threads, steps_done, index, os.getpid())
-            for index, job in enumerate(jobs)
-        )
+    while jobs:
+        with _progress(jobs, launch.disable_tqdm) as steps_done:
+            joblib.Parallel(min(num_workers, len(jobs)), batch_size=1, **DEAF_TO_CTRL_C)(
+                joblib.delayed(_work)(job, launch, num_threads, steps_done, index, os.getpid())
+                for index, job in enumerate(jobs)
+            )
+        for run in (run for job in jobs for run in job.values() if not run.has_ended):
+            print(f"Waiting for the process that is training {run.path}", file=sys.stderr, flush=True)
+            with run.locked(wait=True):
+                pass
+        jobs = plan_jobs(runs, launch)  # what that process left undone
     return runs
 
 
@@ -133,7 +142,7 @@ def _progress(jobs: Sequence[Job], disable: bool) -> Iterator[np.ndarray]:
     title, done = f"Training {sum(map(len, jobs))} runs", threading.Event()
     with (
         tempfile.TemporaryDirectory() as folder,
-        tqdm(desc=title, total=total, unit="step", smoothing=0.05, disable=disable or not jobs) as bar,
+        tqdm(desc=title, total=total, unit="step", smoothing=0.05, disable=disable) as bar,
     ):
         steps_done = np.memmap(Path(folder) / "steps", np.int64, "w+", shape=len(jobs) + 1)
 

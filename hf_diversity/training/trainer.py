@@ -46,7 +46,7 @@ class FastTrainer(Trainer):
     def __init__(self, task: Task, run: Run, launch: RecipeLaunch) -> None:
         self.task, self.launch, config = task, launch, task.config
         task.check()
-        args = _arguments(config, run, launch)
+        args = training_arguments(config, run, launch)
         model = task.new_model().to(args.device)
         super().__init__(
             model,
@@ -166,7 +166,7 @@ def trackers(launch: RecipeLaunch) -> list[str]:
     return installed if "all" in names else [name for name in names if name != "none"]
 
 
-def _arguments(config: RunConfig, run: Run, launch: RecipeLaunch) -> TrainingArguments:
+def training_arguments(config: RunConfig, run: Run, launch: RecipeLaunch) -> TrainingArguments:
     on_gpu = torch.cuda.is_available() and not launch.use_cpu
     args = TrainingArguments(
         output_dir=str(run.path),

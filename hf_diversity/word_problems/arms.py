@@ -29,10 +29,10 @@ _log = logging.getLogger(__name__)
 
 def gsm8k_splits(options: GSM8KOptions) -> dict[str, list[Row]]:
     """The rows of `train` and `test`. With an odd budget, the last problem of a paired arm stands alone."""
-    if options.test_source is None and Path(options.source).is_file():
-        raise InputError(f"source={options.source!r} is one file; give test_source too, or a folder that holds both")
-    train = _read(options.source, "train")
-    test = _read(options.test_source or options.source, "test")
+    if options.test_dataset is None and Path(options.dataset).is_file():
+        raise InputError(f"dataset={options.dataset!r} is one file; give test_dataset too, or a folder that holds both")
+    train = _read(options.dataset, "train")
+    test = _read(options.test_dataset or options.dataset, "test")
     banned = {template_of(problem.question) for problem in test}
     order = stream(options.seed, "gsm8k", "seeds").permutation(len(train)).tolist()
     order = [index for index in order if template_of(train[index].question) not in banned]
@@ -56,7 +56,7 @@ def gsm8k_splits(options: GSM8KOptions) -> dict[str, list[Row]]:
 
 def digest_of_files(options: GSM8KOptions) -> str:
     """Changes with the content of any local file that the splits are made from."""
-    sources = (options.source, "train"), (options.test_source or options.source, "test"), (options.variants, "train")
+    sources = (options.dataset, "train"), (options.test_dataset or options.dataset, "test"), (options.variants, "train")
     files = [file for source, split in sources if source and (file := local_file(source, split))]
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
 

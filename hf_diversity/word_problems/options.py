@@ -65,9 +65,9 @@ class GSM8KOptions(Options):
     """random: K problems. semantic: K/2 problems and a variant of each. duplicate: K/2 problems, each twice."""
     seed: int = 0
     """The seed of the choice of problems, of their variants and of the rows' order."""
-    source: Location = "openai/gsm8k"
+    dataset: Location = "openai/gsm8k"
     """A Hub id, a folder with files such as train.jsonl and test.jsonl, or the training file."""
-    test_source: Location | None = None
-    """The test file, if source is the training file."""
+    test_dataset: Location | None = None
+    """The test file, if dataset is the training file."""
     variants: Location | None = None
     """A file that `hf-diversity variants` wrote from the training problems. By default they are made by rule."""

@@ -64,7 +64,7 @@ def studies(scale: Scale, output_dir: Path, gsm8k: Path | None, gsm8k_variants: 
         Study(
             "gsm8k",
             "Fine-tuning on GSM8K",
-            {_gsm8k_subfolder(gsm8k, gsm8k_variants): plan.gsm8k(source=gsm8k, variants=gsm8k_variants)},
+            {_gsm8k_subfolder(gsm8k, gsm8k_variants): plan.gsm8k(dataset=gsm8k, variants=gsm8k_variants)},
             [by_budget],
             GSM8K_CLAIMS,
             caveat=plan.caveat,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hf_diversity.runs import PARTIAL
+from hf_diversity.files import PARTIAL
 from hf_diversity.tables import Row, write_rows
 
 ARCHITECTURES = ("gpt2", "mistral")

@@ -128,7 +128,7 @@ class GSM8KFinetune(FinetuneRun, GSM8KOptions):
 
         rows = gsm8k_splits(GSM8KOptions.take(self.model_dump()))
         rows[TEST] = rows[TEST][: self.test_size]
-        return {name: problems.problems_of(each, Columns(), self.source) for name, each in rows.items()}
+        return {name: problems.problems_of(each, Columns(), self.dataset) for name, each in rows.items()}
 
     @property
     def num_train_rows(self) -> int:

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from hf_diversity import tables
+from hf_diversity.files import write_file
 from hf_diversity.options import InputError, Options
-from hf_diversity.runs import Run, SplitScores, write_text
+from hf_diversity.runs import Run, SplitScores
 from hf_diversity.training.finetuning.options import FINETUNE_TASKS, FinetuneRun, implied_task
 from hf_diversity.training.finetuning.problems import TRAIN
 from hf_diversity.training.grid import default_output_dir, run_config
 
+SCORES = "scores.json"
 _ONLY_FOR_TRAINING = FinetuneRun.model_fields.keys() - {"seed", "max_length", "long_rows", "max_new_tokens"}
 PROBLEM_OPTIONS = {
     name: field.description or ""
@@ -23,6 +25,8 @@ PROBLEM_OPTIONS = {
 class ScoreLaunch(Options):
     output_dir: Path | None = None
     """Where the scores and the completions go. Default: a folder under runs/ that is named after the settings."""
+    overwrite: bool = False
+    """Replace the scores and completions that are in output_dir."""
     use_cpu: bool = False
     """Score on the CPU even if there is a GPU."""
     fast: bool = True
@@ -38,6 +42,9 @@ def score_saved(model: str | Path, **options: Any) -> SplitScores:
     folder = launch.output_dir or default_output_dir([config], "score")
     if Run(folder).exists or folder.is_file():
         raise InputError(f"{folder} is a run or a file; choose another output_dir")
+    tests = {name: split for name, split in config.splits().items() if name != TRAIN}
+    for name in (SCORES, *(f"{split}.jsonl" for split in tests)):
+        tables.check_output(folder / name, launch.overwrite)
 
     import transformers
 
@@ -47,7 +54,6 @@ def score_saved(model: str | Path, **options: Any) -> SplitScores:
     from hf_diversity.training.finetuning.team import Team
 
     transformers.logging.disable_progress_bar()
-    tests = {name: split for name, split in config.splits().items() if name != TRAIN}
     data = Data(config, tests, *loading.load_description(config.model_name_or_path))
     data.report_skipped()
     device = hardware.choose_device(launch.use_cpu)
@@ -56,7 +62,7 @@ def score_saved(model: str | Path, **options: Any) -> SplitScores:
         lean.make_fast(loaded)
     results = scoring.score(loaded, data, Team(device), launch.disable_tqdm)
     results.write_verdicts(folder)
-    write_text(folder / "scores.json", json.dumps(results.scores, indent=1) + "\n")
+    write_file(folder / SCORES, json.dumps(results.scores, indent=1) + "\n")
     for split, scores in results.scores.items():
         print(f"{split}: acc_answer is {scoring.accuracy_text(scores)} on {len(results.verdicts[split])} problems")
     print(f"Scores and completions: {folder}")
@@ -67,11 +73,11 @@ def _config(model: str, options: dict[str, Any]) -> FinetuneRun:
     run = Run(Path(model))
     if run.exists and (run.config["task"] not in FINETUNE_TASKS or run.status != "finished"):
         raise InputError(f"{model} is no finished fine-tuning run; give one, or a checkpoint, or a model's name")
-    if "dataset" in options and (file := tables.local_file(options["dataset"], "test")):
-        options = {"test_dataset": file} | options | {"dataset": file}  # nothing is trained on, so none is held out
     task = options.get("task") or implied_task(options, run.config["task"] if run.exists else "circuits")
     if task not in FINETUNE_TASKS:
         raise InputError(f"task={task!r} cannot be scored this way; choose from {', '.join(FINETUNE_TASKS)}")
+    if task == "table" and "dataset" in options and (file := tables.local_file(options["dataset"], "test")):
+        options = {"test_dataset": file} | options | {"dataset": file}  # nothing is trained on, so none is held out
     if run.exists and task == run.config["task"] and "dataset" not in options:
         options = FINETUNE_TASKS[task].fit_preset(run.config, options) | options
     return cast(

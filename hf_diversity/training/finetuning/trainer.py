@@ -18,6 +18,7 @@ from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCall
 
 from hf_diversity.runs import Run
 from hf_diversity.training import hardware
+from hf_diversity.training.callback import log_scores
 from hf_diversity.training.finetuning.job import Job, data_of, start_tuning
 from hf_diversity.training.finetuning.options import FinetuneRun
 from hf_diversity.training.finetuning.problems import TRAIN
@@ -27,7 +28,7 @@ from hf_diversity.training.finetuning.team import Team
 from hf_diversity.training.finetuning.tuning import Tuning
 from hf_diversity.training.options import RecipeLaunch, SweepLaunch
 from hf_diversity.training.task import evaluation_steps
-from hf_diversity.training.trainer import Progress, _arguments
+from hf_diversity.training.trainer import Progress, training_arguments
 
 TIMED_STEPS = 2
 SCORING_COST = 1.5  # a test token, generated and then read for the loss, in trained tokens
@@ -38,7 +39,7 @@ def train(config: FinetuneRun, run: Run, launch: RecipeLaunch) -> bool:
     hardware.use_threads(hardware.num_cores())
     transformers.logging.disable_progress_bar()
     wants_shards = os.environ.pop("ACCELERATE_USE_FSDP", "").lower() == "true"  # `Team` shards, so Trainer must not
-    args = _arguments(config, run, launch)
+    args = training_arguments(config, run, launch)
     team = Team(args.device, args.process_index, args.world_size, wants_shards and args.world_size > 1)
     check(config)  # before the lock makes a folder
     with run.locked() if team.rank == 0 else contextlib.nullcontext():
@@ -143,6 +144,4 @@ class Keeper(TrainerCallback):
         scores, has_diverged = self.job.after_step(state.global_step)
         control.should_training_stop |= has_diverged
         if scores:
-            wanted = control.should_log
-            self.trainer.log({f"eval_{split}_{name}": each for split in scores for name, each in scores[split].items()})
-            control.should_log = wanted  # `log` clears it
+            log_scores(scores, state, control, self.trainer)

@@ -1,27 +1,40 @@
-"""What the scripts under recipes/ run: read the flags, train one model, print its scores and write its report."""
+"""The commands behind the scripts in recipes/: read the flags, train one model, print its scores, write its report."""
 
 import importlib
 import os
 from collections.abc import Sequence
 
-from hf_diversity.flags import Parser, run_command
+from hf_diversity.flags import Parser
 from hf_diversity.options import InputError
-from hf_diversity.runs import Run
-from hf_diversity.training.grid import PRESETS, TASKS, default_output_dir, run_config, run_name
-from hf_diversity.training.options import RecipeLaunch
 
 
-def main(preset: str, tasks: Sequence[str], description: str | None, arguments: Sequence[str] | None = None) -> None:
-    parser = Parser(description=description)
+def pretrain(parser: Parser, arguments: Sequence[str]) -> None:
+    """Train a small GPT-2 from scratch, on the SSDM or on circuit traces."""
+    _recipe(parser, arguments, preset="quick", tasks=["ssdm", "traces"])
+
+
+def classify(parser: Parser, arguments: Sequence[str]) -> None:
+    """Train a one-layer encoder to give a circuit's value modulo 10."""
+    _recipe(parser, arguments, preset="classify", tasks=["classify"])
+
+
+def finetune(parser: Parser, arguments: Sequence[str]) -> None:
+    """Tune a pretrained language model with LoRA: on circuits, on GSM8K or on your own rows."""
+    _recipe(parser, arguments, preset="finetune", tasks=["circuits", "gsm8k", "table"])
+
+
+def _recipe(parser: Parser, arguments: Sequence[str], preset: str, tasks: Sequence[str]) -> None:
+    from hf_diversity.runs import Run
+    from hf_diversity.training.grid import PRESETS, TASKS, default_output_dir, run_config, run_name
+    from hf_diversity.training.options import RecipeLaunch
+
     parser.add_flag("preset", f"The settings to start from: {', '.join(sorted(PRESETS))}. Default: {preset}.")
     parser.add_flag("config", "A YAML file of options. Flags win over it.")
-    parser.add_options("the run", [TASKS[task] for task in tasks])
+    parser.add_options("the run (a preset may change these defaults)", [TASKS[task] for task in tasks])
     parser.add_flag("per_device_train_batch_size", "Sets batch_size to this times the number of processes.")
     parser.add_options("how it is carried out", [RecipeLaunch])
-    run_command(lambda: _train({"preset": preset} | parser.read(arguments)))
+    options = {"preset": preset} | parser.read(arguments)
 
-
-def _train(options: dict) -> None:
     launch = RecipeLaunch.take(options)
     if per_device := options.pop("per_device_train_batch_size", None):
         if "batch_size" in options or not str(per_device).isdigit():
