@@ -26,7 +26,8 @@ def test_python_examples(page):
 @by_page
 def test_links_lead_somewhere(page):
     for link, _, anchor in (each.partition("#") for each in re.findall(r"\]\((?!http)(.+?)\)", page.read_text())):
-        assert (target := page.parent / link if link else page).exists(), link
+        target = page.parent / link if link else page
+        assert target.exists(), link
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -1,14 +1,13 @@
 """Every fast path against transformers' own forward pass and loss, in float32, one model at a time."""
 
 import copy
-import importlib.util
 
 import numpy as np
 import pytest
 import torch
 
 from hf_diversity.kernels.cpu_attention import Attention
-from hf_diversity.kernels.cpu_pointwise import CrossEntropy, Gelu
+from hf_diversity.kernels.cpu_pointwise import CrossEntropy, Gelu, dropout_mask
 from hf_diversity.training import stack as stack_module
 from hf_diversity.training.engines import Fused, Lone, Vmapped
 from hf_diversity.training.grid import run_config
@@ -106,9 +105,26 @@ def test_a_fused_run_is_the_same_to_the_bit_in_any_stack():
     assert all(torch.equal(stacked[name][2], alone[name][0]) for name in alone)
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 def test_the_gpu_kernels_under_tritons_interpreter(shell):
+    pytest.importorskip("triton", minversion="3.7")
     assert "agree" in shell("python", __file__, TRITON_INTERPRET="1").stdout
+
+
+def test_cpu_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    first, second = (dropout_mask((999, 1_001), 0.1) for _ in range(2))
+    assert first.unique().tolist() == pytest.approx([0, 1 / 0.9], rel=1e-4)
+    assert (first == 0).float().mean() == pytest.approx(0.1, abs=1e-3)
+    assert (first + second == 0).float().mean() == pytest.approx(0.01, abs=1e-3)
+
+
+@pytest.mark.parametrize("setting", ["paper", "relative"])
+def test_with_dropout_the_cpu_kernel_gives_the_gradients_of_plain_attention(setting):
+    _, models, batch = prepare(2, **SETTINGS[setting], dropout=0.3)
+    _, plain = Stack(copy.deepcopy(models), CPU).gradients(batch, 1)
+    _, ours = Stack(models[:1], CPU).gradients({"input_ids": batch["input_ids"][:1]}, 1)
+    for name, grad in ours.items():
+        torch.testing.assert_close(grad[0], plain[name][0], atol=1e-5, rtol=1e-3, msg=name)
 
 
 def test_cpu_kernels_on_extreme_values():

@@ -13,8 +13,8 @@ from hf_diversity.word_problems.extraction import extract
 
 ARITHMETIC = [*"0123456789+-*/(). x", "**", "//", "×", "÷", "−", "1e9", "٣", "²"]
 PROSE = [
-    *ARITHMETIC, *",=$%\n{}\\:", "<<", ">>", "####", "\n#### ", " = ", "\\boxed{", "\\frac{", "\\times", "the answer is ",
-    "A: ", "Question:", "</s>", " eggs ", "twice ", "1,000", "1/0", "9" * 30, "\0", "\u2028",
+    *ARITHMETIC, *",=$%\n{}\\:", "<<", ">>", "####", "\n#### ", " = ", "\\boxed{", "\\frac{", "\\times",
+    "the answer is ", "A: ", "Question:", "</s>", " eggs ", "twice ", "1,000", "1/0", "9" * 30, "\0", "\u2028",
 ]  # fmt: skip
 fuzzed = settings(max_examples=500, derandomize=True, deadline=None)
 

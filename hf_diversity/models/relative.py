@@ -75,7 +75,12 @@ class RelativeAttention(GPT2Attention):
         if (cache := kwargs.get("cache", kwargs.get("past_key_values"))) is not None:  # its name depends on the version
             positions = positions + cache.get_seq_length(self.layer_idx)
             key, value = cache.update(key, value, self.layer_idx)
+        mixed, weights = self.attend(query, key, value, positions, attention_mask)
+        return self.resid_dropout(self.c_proj(mixed.transpose(1, 2).flatten(2))), weights
 
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, positions: Tensor, mask: Tensor | None
+    ) -> tuple[Float[Tensor, "batch head query dim"], Float[Tensor, "batch head query key"]]:
         # All sequences share their distances, so the tables are looked up once, whatever the batch's size.
         distances = positions[:, None] - torch.arange(key.shape[2], device=key.device)
         table_rows = distances.clamp(0, len(self.relative_keys) - 1)
@@ -83,11 +88,10 @@ class RelativeAttention(GPT2Attention):
         relative_values = nn.functional.embedding(table_rows, self.relative_values)
 
         scores = (query * self.scaling) @ key.mT + torch.einsum("bhqd,qkd->bhqk", query, relative_keys)
-        padding = hidden_states.new_zeros(()) if attention_mask is None else attention_mask
+        padding = self.relative_keys.new_zeros(()) if mask is None else mask
         scores = scores + torch.where(distances < 0, torch.finfo(padding.dtype).min, padding)
         weights = self.attn_dropout(scores.softmax(-1).to(value.dtype))
-        mixed = weights @ value + torch.einsum("bhqk,qkd->bhqd", weights, relative_values)
-        return self.resid_dropout(self.c_proj(mixed.transpose(1, 2).flatten(2))), weights
+        return weights @ value + torch.einsum("bhqk,qkd->bhqd", weights, relative_values), weights
 
 
 class RelativeBlock(GPT2Block):

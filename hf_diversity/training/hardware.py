@@ -1,7 +1,9 @@
-"""Which device a process trains on, and with how many threads."""
+"""Which device a process trains on, and how it uses the CPU."""
 
+import ctypes
 import importlib.util
 import os
+import platform
 import shutil
 
 import joblib
@@ -40,6 +42,15 @@ def num_cores() -> int:
     if asked.isdigit() and int(asked) > ("ACCELERATE_MIXED_PRECISION" in os.environ):
         return int(asked)
     return max(1, joblib.cpu_count(only_physical_cores=True) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each step's tensors back to the system, and faulting them in again takes up to a third of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, mmap_threshold = ctypes.CDLL(None).mallopt, -1, -3
+        mallopt(trim_threshold, 2**30)
+        for size in (2**25, 2**28):  # older releases refuse the second
+            mallopt(mmap_threshold, size)
 
 
 def use_threads(count: int) -> None:

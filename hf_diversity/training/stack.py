@@ -26,6 +26,8 @@ class Stack:
 
     def __init__(self, models: Sequence[Any], device: torch.device, fast: bool = True, num_steps: int = 0) -> None:
         self.models, self.device = models, device
+        if fast and device.type == "cpu":
+            hardware.keep_freed_memory()
         if len(models) == 1:
             models[0].to(device)
         self.weights = {}
