@@ -149,7 +149,7 @@ class Bench:
         datasets.disable_progress_bars()
         torch.backends.cuda.enable_cudnn_sdp(not settings)  # cuDNN plans anew for each length
         if self.device.type == "cpu":
-            settings |= {"use_cpu": True} | ({"bf16": False} if settings else {})
+            settings |= {"use_cpu": True}
         rows = [row for rows in self.steps(num_steps) for row in rows]
         masks = [[0] * row.prompt_length + [1] * len(row.labels) for row in rows]
         dataset = datasets.Dataset.from_dict({"input_ids": [row.tokens for row in rows], "completion_mask": masks})

@@ -6,14 +6,18 @@ All three train the same model on the same rows. The stock Trainer reads them re
 batch only to its longest row. Timing starts after a warm-up and leaves evaluation out, which is reported apart.
 """
 
+import functools
+import itertools
 import statistics
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import joblib
 import torch
 import transformers
+from torch.utils.flop_counter import FlopCounterMode
 
 from hf_diversity.flags import Parser
 from hf_diversity.runs import Run
@@ -21,32 +25,31 @@ from hf_diversity.training import hardware
 from hf_diversity.training.grid import TASKS, run_config
 from hf_diversity.training.loop import StackTrainer
 from hf_diversity.training.options import Launch, RecipeLaunch
+from hf_diversity.training.stack import Stack
 from hf_diversity.training.task import evaluation_steps, task_of
 from hf_diversity.training.trainer import FastTrainer
 
 ON_GPU = torch.cuda.is_available()
-WARM_UP, LAPS = 20, 5
-LAP_STEPS = 100 if ON_GPU else 20
-NUM_STEPS = WARM_UP + LAPS * LAP_STEPS
+NUM_LAPS = 6  # the first warms up
 
 
 class Stopwatch(transformers.TrainerCallback):
     """The median lap."""
 
-    def __init__(self):
-        self.marks = []
+    def __init__(self, lap_steps):
+        self.lap_steps, self.num_steps, self.marks = lap_steps, NUM_LAPS * lap_steps, []
 
     def mark(self, step):
-        if step >= WARM_UP and (step - WARM_UP) % LAP_STEPS == 0:
+        if step % self.lap_steps == 0:
             self.marks.append(now())
 
     def on_step_end(self, args, state, control, **_):
         self.mark(state.global_step)
-        control.should_training_stop = state.global_step == NUM_STEPS
+        control.should_training_stop = state.global_step == self.num_steps
 
     @property
     def milliseconds(self):
-        return statistics.median(b - a for a, b in zip(self.marks, self.marks[1:], strict=False)) / LAP_STEPS * 1e3
+        return statistics.median(b - a for a, b in itertools.pairwise(self.marks)) / self.lap_steps * 1e3
 
 
 def now():
@@ -55,9 +58,19 @@ def now():
     return time.perf_counter()
 
 
-def stock(config, folder):
-    task, watch = task_of(config), Stopwatch()
-    columns = {name: torch.from_numpy(rows) for name, rows in task.rows(0, NUM_STEPS * config.batch_size).items()}
+def floor(config):
+    """The step's matrix products, at the rate of one large product. Attention is counted as nothing."""
+    task, square = task_of(config), torch.randn(2_048, 2_048)
+    batch = {name: torch.from_numpy(rows)[None] for name, rows in task.rows(0, config.batch_size).items()}
+    with FlopCounterMode(display=False) as counter:
+        Stack([task.new_model()], torch.device("cpu")).gradients(batch, 0)
+    rate = 2 * len(square) ** 3 / min(timeit.repeat(lambda: square @ square, number=1))
+    return counter.get_total_flops() / rate * 1e3
+
+
+def stock(config, folder, watch):
+    task = task_of(config)
+    columns = {name: torch.from_numpy(rows) for name, rows in task.rows(0, watch.num_steps * config.batch_size).items()}
     input_ids, padding = columns["input_ids"].long(), task.tokenizer().pad_token_id
     labels = columns.get("labels", input_ids).long()
 
@@ -71,7 +84,7 @@ def stock(config, folder):
 
     args = transformers.TrainingArguments(
         folder,
-        max_steps=NUM_STEPS,
+        max_steps=watch.num_steps,
         per_device_train_batch_size=config.batch_size,
         learning_rate=config.learning_rate,
         max_grad_norm=config.max_grad_norm,
@@ -85,34 +98,34 @@ def stock(config, folder):
     return watch.milliseconds
 
 
-def recipe(config, folder):
-    config, watch = config.model_copy(update={"num_evals": 1}), Stopwatch()
+def recipe(config, folder, watch):
+    config = config.model_copy(update={"num_evals": 1})
     trainer = FastTrainer(task_of(config), Run(Path(folder)), RecipeLaunch(disable_tqdm=True, save_steps=10**9))
     trainer.add_callback(watch)
     trainer.train()
     return watch.milliseconds, evaluation_milliseconds([trainer.task], trainer.stack)
 
 
-def stack(config, seeds):
-    tasks, watch = [task_of(config.model_copy(update={"seed": seed})) for seed in seeds], Stopwatch()
+def stack(config, seeds, watch):
+    tasks = [task_of(config.model_copy(update={"seed": seed})) for seed in seeds]
     trainer = StackTrainer(tasks, Launch(), config.max_steps)
-    for step, batch in enumerate(trainer.batches(0, NUM_STEPS), 1):
+    for step, batch in enumerate(trainer.batches(0, watch.num_steps), 1):
         trainer.step(batch, step)
         watch.mark(step)
     return watch.milliseconds / len(tasks), evaluation_milliseconds(tasks, trainer.stack) / len(tasks)
 
 
-def worker(config, seed):
+def worker(config, seed, watch):
     hardware.use_threads(1)
-    return stack(config, [seed])
+    return stack(config, [seed], watch)
 
 
-def sweep(config, num_runs):
+def sweep(config, num_runs, watch):
     """As the sweep does it: a stack on a GPU, or a run on each core."""
     if ON_GPU:
-        return stack(config, range(num_runs))
+        return stack(config, range(num_runs), watch)
     cores = hardware.num_cores()
-    timings = joblib.Parallel(cores)(joblib.delayed(worker)(config, seed) for seed in range(cores))
+    timings = joblib.Parallel(cores)(joblib.delayed(worker)(config, seed, watch) for seed in range(cores))
     return [statistics.mean(column) / cores for column in zip(*timings, strict=True)]
 
 
@@ -127,21 +140,25 @@ def main():
     parser = Parser(description=__doc__)
     parser.add_flag("preset", "Default: paper.")
     parser.add_flag("runs", "Runs in the GPU's stack. Default: 81.")
+    parser.add_flag("lap_steps", "Steps in each of the five timed laps. Default: 20, or 100 on a GPU.")
     parser.add_options("the run", TASKS.values())
     options = {"preset": "paper", "runs": 81} | parser.read(None)
+    watch = functools.partial(Stopwatch, int(options.pop("lap_steps", 100 if ON_GPU else 20)))
     num_runs, config = int(options.pop("runs")), run_config(**options)
     transformers.logging.set_verbosity_error()
     hardware.use_threads(hardware.num_cores())
 
     num_evals = len(evaluation_steps(config.max_steps, config.num_evals))
     with tempfile.TemporaryDirectory() as folder:
-        baseline = stock(config, folder)
+        baseline = stock(config, folder, watch())
         print(f"{options} on {hardware.device_name(hardware.choose_device(False))}, {hardware.num_cores()} cores")
         print(f"stock Trainer {baseline:8.3f} ms", flush=True)
-        for name, measure in (("recipe", lambda: recipe(config, folder)), ("sweep", lambda: sweep(config, num_runs))):
-            step, evaluation = measure()
+        for name, measure in (("recipe", recipe), ("sweep", sweep)):
+            step, evaluation = measure(config, folder if measure is recipe else num_runs, watch())
             share = num_evals * evaluation / (num_evals * evaluation + config.max_steps * step)
             print(f"{name:13} {step:8.3f} ms  {baseline / step:6.1f}x  evaluation: {share:.1%} of a run", flush=True)
+    if not ON_GPU:
+        print(f"floor         {(least := floor(config)):8.3f} ms  {baseline / least:6.1f}x")
 
 
 if __name__ == "__main__":
