@@ -104,7 +104,7 @@ def _client(options: VariantOptions) -> Any:
     try:
         import openai
     except ImportError:
-        raise InputError("method='llm' needs the openai package; run pip install 'hf-diversity[llm]'") from None
+        raise InputError("method='llm' needs the openai package; run pip install openai") from None
     base_url, key = options.base_url or os.environ.get("OPENAI_BASE_URL"), _key()
     if not key and not base_url:
         raise InputError(f"model={options.model!r} needs a key; set {KEY_VARIABLE}, or give the base_url of a server")
