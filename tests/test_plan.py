@@ -66,7 +66,7 @@ def test_circuit_pilots_can_be_built_and_keep_to_the_budget(budget):
     for config in pilots.every:
         check_feasible(config)
         assert 0.95 * budget <= config.budget <= budget
-        assert config.max_steps == 150
+        assert config.max_steps == 225
 
 
 def test_a_diverged_pilot_costs_its_seed_at_every_n(tmp_path):

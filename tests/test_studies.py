@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from transformers import GPT2Config, GPT2LMHeadModel
 
+from hf_diversity.files import write_file
 from hf_diversity.options import InputError
-from hf_diversity.runs import Run, write_text
+from hf_diversity.runs import Run
 from hf_diversity.studies.analyze import analyze
 from hf_diversity.studies.options import AnalyzeOptions, ReproduceOptions
 from hf_diversity.studies.reproduce import Reproduction, reproduce
@@ -76,7 +77,7 @@ def made_up(folder: Path, scale: str, only: str = "") -> Reproduction:
                     run.add_scores(math.ceil(share * config.max_steps), scores)
                 run.end("finished", config.max_steps)
             for analysis in study.analyses:
-                write_text(analysis.path(run), json.dumps(textbook_analysis(analysis.name, config)))
+                write_file(analysis.path(run), json.dumps(textbook_analysis(analysis.name, config)))
     return reproduction
 
 

@@ -25,8 +25,8 @@ PRESETS = {path.name.removesuffix(".yaml"): path for path in (resources.files("h
 
 def run_config(preset: str = "quick", **options: Any) -> RunConfig:
     """The config of one run: a preset, with `options` on top."""
-    if preset not in PRESETS:
-        raise unknown("preset", str(preset), PRESETS)
+    if (preset := str(preset).lower()) not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
     start = _preset(preset)
     task = str(options.get("task") or implied_task(options, start["task"]))
     if task not in TASKS:
