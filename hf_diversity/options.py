@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+FILLED_IN: Any = None  # the default of a field that a validator works out
+
 
 class InputError(ValueError):
     """A user's mistake. The message names the cause and the remedy; the command line prints it without a traceback."""

@@ -1,6 +1,7 @@
 """The examples in the README, the manual and the cards, and the links between them."""
 
 import doctest
+import importlib
 import re
 import shlex
 
@@ -21,6 +22,16 @@ by_page = pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(pa
 @by_page
 def test_python_examples(page):
     assert not doctest.testfile(str(page), module_relative=False, optionflags=doctest.ELLIPSIS).failed
+
+
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(ROOT.glob("hf_diversity/**/*.py")) if ">>> " in path.read_text()],
+    ids=lambda path: path.stem,
+)
+def test_examples_in_docstrings(path):
+    module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+    assert not doctest.testmod(module).failed
 
 
 @by_page

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hf_diversity.options import InputError, Options
+from hf_diversity.options import FILLED_IN, InputError, Options
 
 TraceStyle = Literal["steps", "compact"]
 
@@ -16,17 +16,16 @@ OPERATORS = "+-*"
 MAX_ROWS = 10_000_000
 MAX_VALUE_DIGITS = 76  # the widest number that Arrow stores
 _DEFAULT_COUNT = 100
-_FILLED_IN: Any = None
 
 
 class CircuitOptions(Options):
     """Give any two of `num_structures`, `num_realizations` and `budget`, and the third follows."""
 
-    num_structures: int = Field(_FILLED_IN, ge=1)
+    num_structures: int = Field(FILLED_IN, ge=1)
     """N, the number of structures in training. 100, unless it follows from budget and num_realizations."""
-    num_realizations: int = Field(_FILLED_IN, ge=1)
+    num_realizations: int = Field(FILLED_IN, ge=1)
     """M, the number of distinct rows for each training structure. 100, unless it follows from budget."""
-    budget: int = Field(_FILLED_IN, ge=1)
+    budget: int = Field(FILLED_IN, ge=1)
     """K = N * M, the number of training rows. Give it in place of N or M."""
     depth: int = Field(3, ge=2, le=6)
     """The number of operator layers in a circuit."""

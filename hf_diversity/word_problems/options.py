@@ -1,17 +1,15 @@
 """The settings for reading word problems, for writing variants of them, and for the GSM8K dataset."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from hf_diversity.options import Options
+from hf_diversity.options import FILLED_IN, Options
 from hf_diversity.word_problems.forms import Form
 
 Arm = Literal["random", "semantic", "duplicate"]
 Location = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
-
-_FILLED_IN: Any = None
 
 
 class ColumnOptions(Options):
@@ -24,7 +22,7 @@ class ColumnOptions(Options):
 
 
 class VariantOptions(ColumnOptions):
-    method: Literal["rules", "llm"] = _FILLED_IN
+    method: Literal["rules", "llm"] = FILLED_IN
     """rules changes numbers and names, and needs no model. It is the default, unless model or base_url is given."""
     num_variants: int = Field(1, ge=1, le=1_000)
     """The most variants of each problem."""

@@ -13,8 +13,8 @@ from hf_diversity.report.page import Plot
 from hf_diversity.report.tasks import CLASSIFY, ID, OOD, TRACES, Task
 from hf_diversity.studies.data_diversity.lines import SHADES, component_name, final_lines
 from hf_diversity.studies.results import Results
-from hf_diversity.studies.stats_or_facts.claims.wording import NOTICEABLE, POSITIVE
 from hf_diversity.studies.verdicts import Claim, Rule
+from hf_diversity.studies.wording import NOTICEABLE, POSITIVE
 
 SIMPLE, COMPLEX = 1, 2  # component depths
 SPLIT_TITLES = {OOD: "Novel structures", ID: "Seen structures, new operands"}

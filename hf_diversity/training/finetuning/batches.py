@@ -22,8 +22,8 @@ from hf_diversity.training.finetuning.attention import Packed, is_packed
 from hf_diversity.training.finetuning.memory import compute_dtype
 from hf_diversity.training.finetuning.replay import Tensors
 from hf_diversity.training.finetuning.rows import Row
+from hf_diversity.training.stack import IGNORED
 
-IGNORED = -100
 TOKEN_GRANULE, LABEL_GRANULE = 128, 512
 
 

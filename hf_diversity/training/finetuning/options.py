@@ -8,14 +8,13 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from hf_diversity.circuits.options import CircuitOptions
-from hf_diversity.options import InputError
+from hf_diversity.options import FILLED_IN, InputError
 from hf_diversity.training.finetuning import problems
 from hf_diversity.training.finetuning.problems import TEST, TRAIN, Columns, Splits
 from hf_diversity.training.options import RunConfig
 from hf_diversity.word_problems.options import GSM8KOptions
 
 FULL_TUNING_RATE = 2e-5
-_FILLED_IN: Any = None
 
 
 class FinetuneRun(RunConfig):
@@ -34,7 +33,7 @@ class FinetuneRun(RunConfig):
     """The layers that are adapted, such as q_proj,v_proj."""
     num_train_epochs: float | None = Field(3, gt=0, le=10_000, exclude=True)
     """Passes over the training rows. It sets max_steps, unless that is given."""
-    max_steps: int = Field(_FILLED_IN, ge=1, le=10**8)
+    max_steps: int = Field(FILLED_IN, ge=1, le=10**8)
     """Optimiser steps."""
     batch_size: int = Field(16, ge=1, le=65_536)
     """Rows in a step, over all processes. A step that does not fit in memory is cut into several passes."""

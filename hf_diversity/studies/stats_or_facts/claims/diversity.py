@@ -5,16 +5,6 @@ import numpy as np
 from hf_diversity.report.tasks import ID, OOD
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import measures
-from hf_diversity.studies.stats_or_facts.claims.wording import (
-    FAILURE,
-    LONG,
-    MOSTLY,
-    NEGLIGIBLE,
-    NOTICEABLE,
-    PERFECT,
-    POSITIVE,
-    SHORT,
-)
 from hf_diversity.studies.stats_or_facts.grids import (
     BOTH_VARY,
     CHAINS_VARY,
@@ -28,6 +18,16 @@ from hf_diversity.studies.stats_or_facts.grids import (
 )
 from hf_diversity.studies.stats_or_facts.measures import highest, lowest
 from hf_diversity.studies.verdicts import Claim
+from hf_diversity.studies.wording import (
+    FAILURE,
+    LONG,
+    MOSTLY,
+    NEGLIGIBLE,
+    NOTICEABLE,
+    PERFECT,
+    POSITIVE,
+    SHORT,
+)
 
 
 def _id_finals(runs: Results, metric: str) -> list[float]:

@@ -7,16 +7,6 @@ from hf_diversity.report.settings import Setting
 from hf_diversity.report.tasks import OOD, STRUCTURAL
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import measures
-from hf_diversity.studies.stats_or_facts.claims.wording import (
-    FAILURE,
-    LATER,
-    LONG,
-    MOSTLY,
-    NEGLIGIBLE,
-    NOTICEABLE,
-    POSITIVE,
-    SHORT,
-)
 from hf_diversity.studies.stats_or_facts.grids import (
     CHAINS_VARY,
     HIGH,
@@ -27,6 +17,16 @@ from hf_diversity.studies.stats_or_facts.grids import (
 )
 from hf_diversity.studies.stats_or_facts.measures import highest, lowest, mean, onset
 from hf_diversity.studies.verdicts import Claim, Rule
+from hf_diversity.studies.wording import (
+    FAILURE,
+    LATER,
+    LONG,
+    MOSTLY,
+    NEGLIGIBLE,
+    NOTICEABLE,
+    POSITIVE,
+    SHORT,
+)
 
 
 def _structures(runs: Results) -> Iterator[Setting]:
