@@ -45,7 +45,7 @@ class Dropout(torch.nn.Dropout):
 
 
 def _dropout(inputs: Tensor, rate: float) -> Tensor:
-    if rate and inputs.is_cpu:
+    if rate and inputs.device.type == "cpu":
         return inputs * dropout_mask(inputs.shape, rate)
     return torch.nn.functional.dropout(inputs, rate)
 
