@@ -34,6 +34,7 @@ def started(*arguments):
     """In a process group of its own, as a terminal would start it. Rounding depends on the number of threads."""
     command = [sys.executable, "-m", "hf_diversity", *map(str, arguments)]
     environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a suite in the background ignores it, and so would this
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True, env=environment) as job:
         try:
             yield job
