@@ -147,3 +147,8 @@ def test_columns_are_found_in_any_case():
     assert find_column(["Answer", "answer"], "answer_column", None, ["solution", "answer"]) == "answer"
     with pytest.raises(InputError, match="no column 'x'; set answer_column to one of 'a', 'b'"):
         find_column(["a", "b"], "answer_column", "x")
+
+
+def test_a_row_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="row 1, has 1,000,001 characters"):
+        read_rows([{"a": "x" * 10**6}, {"a": "x" * 10**6, "b": "y"}])

@@ -65,7 +65,7 @@ def key(axes: Axes, label: str, color: str = "black", **style: Any) -> None:
 def band(axes: Axes, places: Any, values: Float[np.ndarray, "seed place"], colour: str, **style: Any) -> None:
     """The mean over seeds as a line, and their range as a shade. Infinite values leave a gap."""
     values = np.where(np.isfinite(values), values, np.nan)
-    style.setdefault("marker", "o" if len(places) == 1 else None)
+    style.setdefault("marker", "o" if len(places) <= 2 else None)
     axes.plot(places, values.mean(0), color=colour, **style)
     if len(values) > 1:
         axes.fill_between(places, values.min(0), values.max(0), color=colour, alpha=0.16, linewidth=0)
@@ -73,8 +73,7 @@ def band(axes: Axes, places: Any, values: Float[np.ndarray, "seed place"], colou
 
 def curve(axes: Axes, curves: Curves, colour: str, **style: Any) -> None:
     """A score over training."""
-    trained = curves.steps > 0
-    band(axes, curves.steps[trained], curves.values[:, trained], colour, **style)
+    band(axes, curves.steps, curves.values, colour, **style)
 
 
 def points(axes: Axes, places: Any, samples: Sequence[np.ndarray], colour: str, **style: Any) -> None:
@@ -89,7 +88,7 @@ def points(axes: Axes, places: Any, samples: Sequence[np.ndarray], colour: str, 
 def step_axis(axes: Axes, log: bool = True) -> None:
     if not axes.dataLim.x1 > 0:  # nothing is drawn, and a log scale needs a positive range
         axes.set_xlim(1, 10)
-    if log:
+    if log and axes.dataLim.x0 > 0:  # fine-tuning is also scored at step 0
         axes.set_xscale("log")
         first, last = axes.get_xlim()
         axes.xaxis.set_major_locator(LogLocator(subs=(1,) if last > 300 * first else (1, 3), numticks=12))

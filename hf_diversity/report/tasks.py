@@ -94,11 +94,11 @@ TUNED_ON_TABLE = Task(
     main_metrics=("acc_answer", "loss"),
     metrics={
         "acc_answer": Metric("Answer right", True),
-        "acc_answer_low": Metric("Answer right, low end of the 95% interval", True),
-        "acc_answer_high": Metric("Answer right, high end of the 95% interval", True),
+        "acc_answer_low": Metric("95% interval, low end", True),
+        "acc_answer_high": Metric("95% interval, high end", True),
         "acc_answer_strict": Metric("Answer right and marked", True),
-        "unfinished": Metric("Share stopped by max_new_tokens"),
-        "loss": Metric("Cross-entropy of the reference"),
+        "unfinished": Metric("Share cut off"),
+        "loss": Metric("Reference's cross-entropy"),
     },
     follows_axis=("data_digest", "max_steps"),
 )
