@@ -25,7 +25,7 @@ from hf_diversity.tables import read_rows, write_rows
 from hf_diversity.training import checkpoints
 
 NUM_KILLS = int(os.environ.get("HF_DIVERSITY_KILLS", 1))
-LONG = TINY | EXTRAS | {"dropout": 0.1, "max_steps": 30 + 30 * NUM_KILLS}
+LONG = TINY | EXTRAS | {"dropout": 0.1, "max_steps": 90 + 30 * NUM_KILLS}
 SAVE_OFTEN = ["--save_steps", 2, "--use_cpu", "--disable_tqdm"]  # so that most moments fall within a save
 
 
