@@ -124,19 +124,19 @@ def find_runs(folder: str | Path) -> list[Run]:
     return [Run(path) for path in sorted(Path(parent) for parent, _, names in os.walk(folder) if RECORD in names)]
 
 
+def require_runs(folder: str | Path) -> list[Run]:
+    """As `find_runs`, for a folder that the user has named."""
+    if runs := find_runs(folder):
+        return runs
+    raise InputError(f"there is no run in {folder}; give the output_dir of a recipe or a sweep")
+
+
 def load_results(folder: str | Path) -> "pd.DataFrame":
     """The scores of all runs in or below `folder`: the config's columns, then run, step, split, metric and value."""
-    runs = find_runs(folder)
-    if not runs:
-        raise InputError(f"there is no run in {folder}; give the output_dir of a recipe or a sweep")
-    return results_of(runs, Path(folder))
-
-
-def results_of(runs: list[Run], root: Path) -> "pd.DataFrame":
-    """`load_results` for chosen runs, which are named by their path from `root`."""
+    runs = require_runs(folder)
     import pandas as pd
 
-    names = [run.path.relative_to(root).as_posix() for run in runs]
+    names = [run.path.relative_to(folder).as_posix() for run in runs]
     configs = pd.DataFrame([{option: _hashable(value) for option, value in run.config.items()} for run in runs])
     scores = [
         (name, step, split, metric, value)

@@ -10,7 +10,7 @@ from hf_diversity.report.build import provenance
 from hf_diversity.report.page import Notice, Page, Plot, Section, write_page
 from hf_diversity.report.settings import settings_of
 from hf_diversity.report.table import run_warnings
-from hf_diversity.report.tasks import task_of
+from hf_diversity.report.tasks import TRACES, task_of
 from hf_diversity.runs import Run
 
 
@@ -33,7 +33,7 @@ def _curve(advice: Advice, pilots: Pilots, runs: Sequence[Run]) -> Plot:
     axes.axvspan(low / 1.04, high * 1.04, color=plots.GREEN, alpha=0.13, linewidth=0, label="interval for the best N")
     if advice.can_tell:
         axes.axvline(advice.leader, color=plots.GREEN, label=f"advice: N = {advice.leader:,}")
-    plots.count_axis(axes, advice.counts, "N (structures in training)")
+    plots.count_axis(axes, advice.counts, TRACES.axis_label)
     plots.score_axis(axes, task_of(runs[0].config).metric(advice.metric), settings_of(runs))
     plots.legend(figure)
     caption = (

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hf_diversity.options import InputError
 from hf_diversity.report.figures import SeriesFigures
 from hf_diversity.report.page import Block, Notice, Page, Section, write_page
 from hf_diversity.report.settings import Comparison, comparisons_of, show
 from hf_diversity.report.table import Table, run_warnings, score_table
 from hf_diversity.report.tasks import split_name
-from hf_diversity.runs import Run, find_runs
+from hf_diversity.runs import Run, find_runs, require_runs
 
 MAX_HEADLINES, MAX_DETAILED = 24, 6  # series; more would take minutes to draw
 
@@ -17,8 +16,7 @@ MAX_HEADLINES, MAX_DETAILED = 24, 6  # series; more would take minutes to draw
 def write_report(folder: Path) -> Path:
     """Write `report.html` and `figures/` for the runs in or below `folder`, and return the page's path."""
     folder = Path(folder)
-    if not find_runs(folder):
-        raise InputError(f"there is no run in {folder}; give the output_dir of a recipe or a sweep")
+    require_runs(folder)
     return write_page(folder, "report", lambda: _page(folder))
 
 

@@ -158,7 +158,7 @@ class SeriesFigures:
     @property
     def _spread_note(self) -> str:
         has_seeds = any(len(setting.runs) > 1 for setting in self.settings)
-        return " Lines are means over seeds, and shades span the seeds." if has_seeds else ""
+        return f" {plots.SHADES}" if has_seeds else ""
 
     def _titled(self, title: str) -> str:
         """With the series' name, and whatever names all of its settings."""

@@ -28,6 +28,7 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in an option's value is a dollar sign
 }
 RED, ORANGE, GREEN, BLUE, PURPLE, GREY = "#d1342f", "#eb9a1e", "#3f9e63", "#1f66c1", "#8552a8", "#6b7078"
+SHADES = "Lines are means over seeds, and shades span the seeds."
 SPLIT_LINES = {ID: "--", OOD: "-", STRUCTURAL: ":"}
 SPLIT_COLOURS = {ID: GREY, OOD: BLUE, STRUCTURAL: PURPLE}
 

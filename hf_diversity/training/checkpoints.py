@@ -48,8 +48,11 @@ def save(run: Run, step: int, model: Any, tokenizer: Any, optimizer: dict[str, A
 def load(run: Run, step: int, model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """Fill `model`, and return the states of the optimiser and the scheduler."""
     load_model(model, folder(run, step) / "model.safetensors")
-    optimizer, scheduler = (torch.load(folder(run, step) / f"{name}.pt", "cpu") for name in ("optimizer", "scheduler"))
-    return optimizer, scheduler
+    return load_states(folder(run, step))
+
+
+def load_states(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    return torch.load(path / "optimizer.pt", "cpu"), torch.load(path / "scheduler.pt", "cpu")
 
 
 def finish(run: Run, step: int, model: Any, tokenizer: Any) -> None:

@@ -144,7 +144,7 @@ def _progress(jobs: Sequence[Job], disable: bool) -> Iterator[np.ndarray]:
         tempfile.TemporaryDirectory() as folder,
         tqdm(desc=title, total=total, unit="step", smoothing=0.05, disable=disable) as bar,
     ):
-        steps_done = np.memmap(Path(folder) / "steps", np.int64, "w+", shape=len(jobs) + 1)
+        steps_done = np.memmap(Path(folder) / "steps", np.int64, "w+", shape=len(jobs))
 
         def follow() -> None:
             while not done.wait(1):

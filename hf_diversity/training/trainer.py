@@ -42,7 +42,26 @@ def train(config: RunConfig, run: Run, launch: RecipeLaunch) -> bool:
     return is_main
 
 
-class FastTrainer(Trainer):
+class LeanTrainer(Trainer):
+    """What the recipes' trainers share: our progress bar, and no bookkeeping that a step does not need."""
+
+    def __init__(self, *args: Any, disable_tqdm: bool, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for callback in (ProgressCallback, PrinterCallback):
+            self.remove_callback(callback)
+        if not disable_tqdm:
+            self.add_callback(Progress())
+
+    # The stock forms of these two walk the whole model at every step, which takes as long as a step on a GPU.
+
+    def floating_point_ops(self, inputs: Batch) -> int:
+        return 0
+
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> Any:
+        return grad_norm
+
+
+class FastTrainer(LeanTrainer):
     def __init__(self, task: Task, run: Run, launch: RecipeLaunch) -> None:
         self.task, self.launch, config = task, launch, task.config
         task.check()
@@ -55,12 +74,9 @@ class FastTrainer(Trainer):
             train_dataset=TrainingRows(task),
             processing_class=task.tokenizer(),
             optimizers=new_optimizers(config, model, dict(model.named_parameters())),
+            disable_tqdm=launch.disable_tqdm,
         )
         self._parameters = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        for callback in (ProgressCallback, PrinterCallback):
-            self.remove_callback(callback)
-        if not launch.disable_tqdm:
-            self.add_callback(Progress())
         self.add_callback(ScoreCallback(lambda _: task.score([task], self.stack)[0], config.num_evals, self))
         self.add_callback(Keeper(self, run))
 
@@ -84,14 +100,6 @@ class FastTrainer(Trainer):
         total = self.accelerator.reduce(total, "sum")
         parts = (total[:-1] / total[-1]).split([grad.numel() for grad in grads])
         return [part.view_as(grad) for part, grad in zip(parts, grads, strict=True)]
-
-    # The stock forms of these two walk the whole model at every step, which takes as long as a step on a GPU.
-
-    def floating_point_ops(self, inputs: Batch) -> int:
-        return 0
-
-    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> Any:
-        return grad_norm
 
 
 class TrainingRows(torch.utils.data.Dataset):

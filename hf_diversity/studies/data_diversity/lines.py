@@ -12,7 +12,6 @@ from hf_diversity.report.tasks import task_of
 
 COLOURS = (plots.BLUE, plots.ORANGE, plots.GREEN)
 TUNED_METRICS = {"acc_answer": "Generated answers (higher is better)", "loss": "Held-out loss (lower is better)"}
-SHADES = "Lines are means over seeds, and shades span the seeds."
 
 
 def component_name(depth: int) -> str:

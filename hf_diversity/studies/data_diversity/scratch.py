@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
+from hf_diversity.report.plots import SHADES
 from hf_diversity.report.tasks import CLASSIFY, ID, OOD, TRACES, Task
-from hf_diversity.studies.data_diversity.lines import SHADES, component_name, final_lines
+from hf_diversity.studies.data_diversity.lines import component_name, final_lines
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.verdicts import Claim, Rule
 from hf_diversity.studies.wording import NOTICEABLE, POSITIVE

@@ -5,9 +5,10 @@ from typing import Any
 
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
+from hf_diversity.report.plots import SHADES
 from hf_diversity.report.settings import Setting
 from hf_diversity.report.tasks import OOD, TUNED_ON_CIRCUITS
-from hf_diversity.studies.data_diversity.lines import SHADES, TUNED_METRICS, component_name, final_lines, model_name
+from hf_diversity.studies.data_diversity.lines import TUNED_METRICS, component_name, final_lines, model_name
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.verdicts import Claim
 from hf_diversity.studies.wording import NEGLIGIBLE, POSITIVE

@@ -4,9 +4,10 @@ import numpy as np
 
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
+from hf_diversity.report.plots import SHADES
 from hf_diversity.report.settings import Setting
 from hf_diversity.report.tasks import TUNED_ON_GSM8K
-from hf_diversity.studies.data_diversity.lines import SHADES, TUNED_METRICS, final_lines, model_name
+from hf_diversity.studies.data_diversity.lines import TUNED_METRICS, final_lines, model_name
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.verdicts import Claim, Rule
 from hf_diversity.studies.wording import POSITIVE

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor
-from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainingArguments
 
 from hf_diversity.runs import Run
 from hf_diversity.training import hardware
@@ -28,7 +28,7 @@ from hf_diversity.training.finetuning.team import Team
 from hf_diversity.training.finetuning.tuning import Tuning
 from hf_diversity.training.options import RecipeLaunch, SweepLaunch
 from hf_diversity.training.task import evaluation_steps
-from hf_diversity.training.trainer import Progress, training_arguments
+from hf_diversity.training.trainer import LeanTrainer, training_arguments
 
 TIMED_STEPS = 2
 SCORING_COST = 1.5  # a test token, generated and then read for the loss, in trained tokens
@@ -100,19 +100,22 @@ def estimate_seconds(config: FinetuneRun, launch: SweepLaunch) -> float:
     return _seconds_per_token[kind] * (config.max_steps * per_step + SCORING_COST * num_scorings * sum(tokens.values()))
 
 
-class TuningTrainer(Trainer):
+class TuningTrainer(LeanTrainer):
     """Its dataset only counts the steps: `Tuning` chooses their rows, and computes, sums and clips the gradients."""
 
     def __init__(self, tuning: Tuning, args: TrainingArguments, disable_tqdm: bool) -> None:
         args.max_grad_norm, args.mixed_precision, args.use_cache = 0.0, "no", True
         steps = range(args.max_steps * tuning.config.batch_size)
         optimizers = tuning.optimizer, tuning.scheduler
-        super().__init__(tuning.model, args, lambda _: {"step": torch.zeros(1)}, steps, optimizers=optimizers)
+        super().__init__(
+            tuning.model,
+            args,
+            lambda _: {"step": torch.zeros(1)},
+            steps,
+            optimizers=optimizers,
+            disable_tqdm=disable_tqdm,
+        )
         self.tuning = tuning
-        for callback in (ProgressCallback, PrinterCallback):
-            self.remove_callback(callback)
-        if not disable_tqdm:
-            self.add_callback(Progress())
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         return self.tuning.backward(self.state.global_step)
@@ -128,12 +131,6 @@ class TuningTrainer(Trainer):
         """`Tuning` was built from the checkpoint. Trainer reads only the step from it."""
 
     _load_optimizer_and_scheduler = _load_rng_state = _load_from_checkpoint
-
-    def floating_point_ops(self, inputs: Any) -> int:
-        return 0
-
-    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> None:
-        return None
 
 
 class Keeper(TrainerCallback):

@@ -9,6 +9,7 @@ from peft import set_peft_model_state_dict
 from safetensors.torch import load_file
 from torch import Tensor
 
+from hf_diversity.training import checkpoints
 from hf_diversity.training.finetuning.gradients import Gradients
 from hf_diversity.training.finetuning.options import FinetuneRun
 from hf_diversity.training.finetuning.rows import Row, rows_of_step
@@ -53,8 +54,9 @@ class Tuning:
         return map_moments(whole, self.optimizer.state_dict()), self.scheduler.state_dict()
 
     def load_optimizer(self, folder: Path) -> None:
-        self.optimizer.load_state_dict(torch.load(folder / "optimizer.pt", "cpu"))
-        self.scheduler.load_state_dict(torch.load(folder / "scheduler.pt", "cpu"))
+        optimizer, scheduler = checkpoints.load_states(folder)
+        self.optimizer.load_state_dict(optimizer)
+        self.scheduler.load_state_dict(scheduler)
         for weight, state in self.optimizer.state.items():
             state.update({name: shared_like(weight, value) for name, value in state.items() if name != "step"})
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from hf_diversity.report import plots
 from hf_diversity.report.heatmaps import Column, heatmap_grid, heatmap_row
 from hf_diversity.report.page import Plot
+from hf_diversity.report.plots import SHADES
 from hf_diversity.report.settings import Setting, show
 from hf_diversity.report.tasks import ID, OOD, SSDM, STRUCTURAL, split_name
 from hf_diversity.studies.results import Results
@@ -26,7 +27,6 @@ BRIGHTNESS = (
     "DIV is the share of templates in which each fact is trained. Colours are means over seeds: bright is bad for "
     "the loss and good for the accuracies."
 )
-SHADES = "Lines are means over seeds, and shades span the seeds."
 
 
 def ood_heatmaps(results: Results) -> Plot:

@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
+from hf_diversity.report.plots import SHADES
 from hf_diversity.report.settings import Setting
 from hf_diversity.report.tasks import ID, OOD, SSDM, Metric
 from hf_diversity.studies.results import Results
-from hf_diversity.studies.stats_or_facts.figures.diversity import SHADES
 from hf_diversity.studies.stats_or_facts.grids import MINIMAL_SETTINGS, STRUCTURES, TITLES
 from hf_diversity.studies.stats_or_facts.measures import STAGE_RULE, onset
 

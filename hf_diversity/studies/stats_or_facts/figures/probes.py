@@ -33,7 +33,7 @@ def clustering(results: Results) -> Plot:
             axes.set(title=f"By {label}, on {PAIRS[pairs]}", xlabel=SSDM.axis_label, xticks=divs)
     _silhouette_axes(figure)
     caption = _silhouette_caption([record for seeds in tables for records in seeds for record in records])
-    return Plot("fig09-clustering", figure, f"{caption} Lines are means over seeds, and shades span the seeds.")
+    return Plot("fig09-clustering", figure, f"{caption} {plots.SHADES}")
 
 
 def clustering_of_run(records: Records) -> Plot:
