@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from hf_diversity import dataset_path, metric_path
-from hf_diversity.hub.ssdm import FEATURES
+from hf_diversity.integrations.ssdm import FEATURES
 from hf_diversity.ssdm.options import WorldOptions
 from hf_diversity.ssdm.world import World
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from hf_diversity import tables
+from hf_diversity.data import tables
 
 HERE = Path(__file__).resolve().parent
 CALL = f"{sys.executable} {HERE / 'calls.py'}"

@@ -25,8 +25,8 @@ import transformers
 from tokenizers import Tokenizer, models
 from transformers import AutoModelForCausalLM, GPT2Config, MistralConfig, PreTrainedTokenizerFast, TrainerCallback
 
-from hf_diversity.runs import Run
-from hf_diversity.training.finetuning import generation, lean, loading, memory
+from hf_diversity.core.runs import Run
+from hf_diversity.training.finetuning import fused_lora, generation, loading, memory
 from hf_diversity.training.finetuning.options import CircuitsFinetune
 from hf_diversity.training.finetuning.rows import Row, rows_of_step
 from hf_diversity.training.finetuning.team import Team
@@ -88,7 +88,7 @@ class Bench:
             if moved and "lora_B" in name:
                 torch.nn.init.normal_(weight, std=0.002)
         if fast:
-            lean.make_fast(model)
+            fused_lora.make_fast(model)
         return model
 
     def steps(self, count: int) -> list[list[Row]]:

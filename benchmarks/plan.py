@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from hf_diversity import theory
+from hf_diversity.cli.flags import Parser, run_command
 from hf_diversity.curation.pilots import PlanOptions, circuit_pilots
 from hf_diversity.curation.plan import advise
-from hf_diversity.flags import Parser, run_command
 from hf_diversity.report.table import Table
 from hf_diversity.training import hardware
 from hf_diversity.training.circuit_options import TraceRun

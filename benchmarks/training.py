@@ -19,8 +19,8 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from hf_diversity.flags import Parser
-from hf_diversity.runs import Run
+from hf_diversity.cli.flags import Parser
+from hf_diversity.core.runs import Run
 from hf_diversity.training import hardware
 from hf_diversity.training.grid import TASKS, run_config
 from hf_diversity.training.loop import StackTrainer

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import Field
 
-from hf_diversity.options import InputError, Options
+from hf_diversity.core.options import InputError, Options
 
 Real = TypeVar("Real", float, Any)  # or an array of them
 

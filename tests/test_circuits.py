@@ -19,7 +19,7 @@ from hf_diversity.circuits.options import CircuitOptions
 from hf_diversity.circuits.plan import check_feasible, possible_num_structures
 from hf_diversity.circuits.realizations import Realizer
 from hf_diversity.circuits.splits import circuit_splits
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 

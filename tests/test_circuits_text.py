@@ -14,7 +14,7 @@ from hf_diversity.circuits.options import CircuitOptions
 from hf_diversity.circuits.scores import trace_scores
 from hf_diversity.circuits.splits import circuit_splits
 from hf_diversity.circuits.tokenizer import new_tokenizer
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 SMALL = {"num_structures": 10, "num_realizations": 4, "test_size": 20, "operators": "+-*"}
 COMPACT = "4*(0+5)=4*5=0"

@@ -1,7 +1,7 @@
 import pytest
 
 from hf_diversity import cli
-from hf_diversity.flags import read_yaml
+from hf_diversity.cli.flags import read_yaml
 
 
 def refusal(command, *arguments):

@@ -8,7 +8,7 @@ import pytest
 from hf_diversity import InputError, audit, make_variants, select
 from hf_diversity.circuits.expression import parse
 from hf_diversity.cli import main
-from hf_diversity.tables import read_rows, write_rows
+from hf_diversity.data.tables import read_rows, write_rows
 
 
 def problem(expression, story="Work out"):

@@ -8,7 +8,7 @@ import pytest
 
 from hf_diversity import theory
 from hf_diversity.circuits.plan import check_feasible
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.studies.data_diversity import bound
 from hf_diversity.studies.options import ReproduceOptions
 from hf_diversity.studies.reproduce import Reproduction, reproduce

@@ -3,7 +3,7 @@
 import datasets
 import pytest
 
-from hf_diversity.hub.ssdm import SSDM
+from hf_diversity.integrations.ssdm import SSDM
 
 SMALL = {"div": 0.2, "train_size": 200, "test_size": 40}
 

@@ -9,7 +9,7 @@ import torch
 from hf_diversity.kernels.cpu_attention import Attention
 from hf_diversity.kernels.cpu_pointwise import CrossEntropy, Gelu, dropout_mask
 from hf_diversity.training import stack as stack_module
-from hf_diversity.training.engines import Fused, Lone, Vmapped
+from hf_diversity.training.engines import EagerEngine, FusedEngine, VmapEngine
 from hf_diversity.training.grid import run_config
 from hf_diversity.training.stack import Stack
 from hf_diversity.training.task import task_of
@@ -67,7 +67,7 @@ def test_gradients_and_scores_are_the_stock_models(setting, device, num_runs, to
     tasks, models, batch = prepare(num_runs, **SETTINGS[setting])
     stack = Stack(copy.deepcopy(models), device)
     fused = device == GPU and setting in ("paper", "short rows")
-    assert isinstance(stack.engine, Fused if fused else Lone if num_runs == 1 else Vmapped)
+    assert isinstance(stack.engine, FusedEngine if fused else EagerEngine if num_runs == 1 else VmapEngine)
     stack.gradients({name: rows.flip(0, 1) for name, rows in batch.items()}, 1)  # a GPU records another batch
     assert_stock(models, batch, *stack.gradients(batch, 2), tolerance)
 

@@ -20,8 +20,8 @@ from test_training import EXTRAS, TINY, Killed, flags, recipe, sweep, weights
 from test_variants_llm import good, server  # noqa: F401
 
 from hf_diversity import make_variants
-from hf_diversity.runs import Run, find_runs
-from hf_diversity.tables import read_rows, write_rows
+from hf_diversity.core.runs import Run, find_runs
+from hf_diversity.data.tables import read_rows, write_rows
 from hf_diversity.training import checkpoints
 
 NUM_KILLS = int(os.environ.get("HF_DIVERSITY_KILLS", 1))

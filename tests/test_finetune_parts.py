@@ -5,7 +5,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from hf_diversity.training.finetuning import batches, generation, lean, loading, memory
+from hf_diversity.training.finetuning import batches, fused_lora, generation, loading, memory
 from hf_diversity.training.finetuning.attention import Packed
 from hf_diversity.training.finetuning.generation import Completion, generate
 from hf_diversity.training.finetuning.gradients import Gradients
@@ -56,7 +56,7 @@ def tuned(kind, fast, use_peft=True, device="cpu"):
             if "lora_B" in name or name.endswith("bias"):
                 torch.nn.init.normal_(weight, std=0.05)
     if fast:
-        lean.make_fast(model)
+        fused_lora.make_fast(model)
     return model
 
 
@@ -127,7 +127,7 @@ def test_each_epoch_has_every_row_once_in_a_new_order():
     assert len(set(epochs)) == 3
 
 
-@pytest.mark.parametrize("kind", lean.FAST_MODEL_TYPES)
+@pytest.mark.parametrize("kind", fused_lora.FAST_MODEL_TYPES)
 def test_packed_rows_have_the_logits_that_they_have_apart(kind):
     batch = batches.end_to_end([row.tokens for row in ROWS])
     packed = batches.packed_logits(tuned(kind, fast=True), batch, Packed(batch["bounds"], 99), 0)
@@ -138,7 +138,7 @@ def test_packed_rows_have_the_logits_that_they_have_apart(kind):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("use_peft", [True, False])
-@pytest.mark.parametrize("kind", lean.FAST_MODEL_TYPES)
+@pytest.mark.parametrize("kind", fused_lora.FAST_MODEL_TYPES)
 def test_the_fast_path_gives_the_plain_paths_loss_and_gradient(kind, use_peft, device):
     assert_same(*(loss_and_gradient(tuned(kind, fast, use_peft, device)) for fast in (True, False)))
 
@@ -170,9 +170,9 @@ def test_clipping_scales_the_gradient_to_the_norm():
 
 
 def test_models_whose_attention_differs_keep_the_plain_path():
-    assert lean.has_fast_form(tiny_model("mistral", sliding_window=16).config, 16)
-    assert not lean.has_fast_form(tiny_model("mistral", sliding_window=16).config, 17)
-    assert not lean.has_fast_form(tiny_model("bloom").config, 4)
+    assert fused_lora.has_fast_form(tiny_model("mistral", sliding_window=16).config, 16)
+    assert not fused_lora.has_fast_form(tiny_model("mistral", sliding_window=16).config, 17)
+    assert not fused_lora.has_fast_form(tiny_model("bloom").config, 4)
 
 
 def completions(stop_after):
@@ -183,7 +183,7 @@ def completions(stop_after):
 
 
 @pytest.mark.parametrize("fast", [True, False])
-@pytest.mark.parametrize("kind", lean.FAST_MODEL_TYPES)
+@pytest.mark.parametrize("kind", fused_lora.FAST_MODEL_TYPES)
 def test_prompts_in_a_batch_get_the_greedy_text_that_they_get_alone(kind, fast, monkeypatch):
     monkeypatch.setitem(memory.ENOUGH_SLOTS, "cpu", 3)  # so that rows leave, move and join
     monkeypatch.setitem(generation.TOKENS_BETWEEN_READINGS, "cpu", 4)

@@ -12,8 +12,9 @@ from safetensors.torch import load_file
 from test_finetune_parts import tiny_model, tiny_tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from hf_diversity import InputError, cli, sweep, tables
-from hf_diversity.runs import Run, find_runs
+from hf_diversity import InputError, cli, sweep
+from hf_diversity.core.runs import Run, find_runs
+from hf_diversity.data import tables
 from hf_diversity.training import checkpoints
 from hf_diversity.training.finetuning import gradients, loading, scoring, trainer
 from hf_diversity.training.finetuning.job import data_of

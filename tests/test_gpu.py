@@ -6,8 +6,8 @@ from test_finetune_parts import completions, tiny_model, tiny_tokenizer, tuned
 from test_finetune_runs import SUMS, weights
 from test_training import CIRCUITS, EXTRAS, TINY, Killed, dies_in_second_save  # noqa: F401
 
-from hf_diversity import tables
-from hf_diversity.runs import Run, find_runs
+from hf_diversity.core.runs import Run, find_runs
+from hf_diversity.data import tables
 from hf_diversity.training import loop, trainer
 from hf_diversity.training.finetuning import memory
 from hf_diversity.training.finetuning import trainer as tuner

@@ -7,7 +7,7 @@ import datasets
 import pytest
 
 from hf_diversity import InputError, audit, make_variants
-from hf_diversity.tables import read_rows, write_rows
+from hf_diversity.data.tables import read_rows, write_rows
 from hf_diversity.word_problems.answers import is_right, read_reference
 from hf_diversity.word_problems.arms import gsm8k_splits
 from hf_diversity.word_problems.by_rule import vary

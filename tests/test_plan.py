@@ -7,13 +7,13 @@ import pytest
 
 from hf_diversity.circuits.plan import check_feasible
 from hf_diversity.cli import main
+from hf_diversity.core.options import InputError
 from hf_diversity.curation.advice import Advice
 from hf_diversity.curation.pilot_tables import TablePilots
 from hf_diversity.curation.pilots import PlanOptions, circuit_pilots
 from hf_diversity.curation.plan import advise, plan
-from hf_diversity.options import InputError
-from hf_diversity.studies.data_diversity.stand_ins import write_problems, write_tiny_model
-from hf_diversity.tables import read_rows, write_rows
+from hf_diversity.data.tables import read_rows, write_rows
+from hf_diversity.studies.data_diversity.mocks import write_problems, write_tiny_model
 from hf_diversity.training.grid import place
 
 COUNTS = [10, 30, 100, 300, 1_000]

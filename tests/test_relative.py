@@ -10,9 +10,9 @@ from torch.func import functional_call, stack_module_state
 from torch.testing import assert_close
 from transformers import AutoModelForCausalLM
 
+from hf_diversity.core.options import InputError
 from hf_diversity.evaluation.rollout import roll_out
 from hf_diversity.models.relative import RelativeGPT2Config, RelativeGPT2LMHeadModel
-from hf_diversity.options import InputError
 
 pytestmark = pytest.mark.filterwarnings("error:There is a performance drop")  # an operation that vmap runs as a loop
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import Run
 from hf_diversity.report.build import write_report
 from hf_diversity.report.settings import comparisons_of
 from hf_diversity.report.table import final_table
 from hf_diversity.report.tasks import TASKS, Task
-from hf_diversity.runs import Run
 from hf_diversity.training.grid import run_config
 
 

@@ -8,7 +8,7 @@ import transformers
 from conftest import ROOT
 
 from hf_diversity import load_results, select, sweep
-from hf_diversity.runs import find_runs
+from hf_diversity.core.runs import find_runs
 from hf_diversity.training import checkpoints
 
 STORED = ROOT / "tests/fixtures/format-1"

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from hf_diversity.files import write_file
-from hf_diversity.options import InputError
-from hf_diversity.runs import Run
+from hf_diversity.core.files import write_file
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import Run
 from hf_diversity.studies.analyze import analyze
 from hf_diversity.studies.options import AnalyzeOptions, ReproduceOptions
 from hf_diversity.studies.reproduce import Reproduction, reproduce

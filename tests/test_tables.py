@@ -6,7 +6,7 @@ import datasets
 import pytest
 
 from hf_diversity import InputError
-from hf_diversity.tables import SUFFIXES, find_column, read_rows, read_table, write_rows
+from hf_diversity.data.tables import SUFFIXES, find_column, read_rows, read_table, write_rows
 
 ROWS = [
     {"question": 'Ana, "the baker"; has 3 €', "answer": "1 + 2 = 3\n#### 3"},

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.theory import BoundOptions, best_allocation, bound_derivative, stationary_point, total_bound
 
 quick = settings(max_examples=50, derandomize=True, deadline=None)

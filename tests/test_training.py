@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 
 import hf_diversity
 from hf_diversity import InputError, SSDMCallback, load_results
-from hf_diversity.runs import Run, find_runs
+from hf_diversity.core.runs import Run, find_runs
 from hf_diversity.training import checkpoints, loop
 from hf_diversity.training.grid import grid, run_config
 from hf_diversity.training.options import RecipeLaunch, SweepLaunch

@@ -6,8 +6,8 @@ import pytest
 
 from hf_diversity import InputError, make_variants
 from hf_diversity.cli import main
-from hf_diversity.seeds import stream
-from hf_diversity.tables import read_rows, write_rows
+from hf_diversity.core.seeds import stream
+from hf_diversity.data.tables import read_rows, write_rows
 from hf_diversity.word_problems.answers import read_reference
 from hf_diversity.word_problems.by_rule import vary
 from hf_diversity.word_problems.extraction import extract

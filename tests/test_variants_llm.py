@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from hf_diversity import InputError, make_variants
-from hf_diversity.tables import read_rows, write_rows
+from hf_diversity.data.tables import read_rows, write_rows
 from hf_diversity.word_problems.by_llm import Rejected, accept
 from hf_diversity.word_problems.problems import Problem
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 from conftest import ROOT
 
-from hf_diversity.studies.data_diversity.stand_ins import write_problems
+from hf_diversity.studies.data_diversity.mocks import write_problems
 
 EVERY_DATASET_AND_METRIC = """
 import datasets, evaluate, hf_diversity

@@ -15,8 +15,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from hf_diversity.analysis.probing import batches, check_count, collected, probing
-from hf_diversity.options import InputError
-from hf_diversity.seeds import stream
+from hf_diversity.core.options import InputError
+from hf_diversity.core.seeds import stream
 from hf_diversity.ssdm.described import WorldLike, world_of
 from hf_diversity.ssdm.sampler import Rows, Sampler
 from hf_diversity.ssdm.world import World

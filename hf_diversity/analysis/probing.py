@@ -10,8 +10,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from hf_diversity.core.options import InputError
 from hf_diversity.evaluation.rollout import check_fits
-from hf_diversity.options import InputError
 from hf_diversity.ssdm.world import World
 
 CPU_BATCH_TOKENS = 2**11  # few enough for a small model's activations to stay in the processor's cache

@@ -22,7 +22,7 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 Number = int | Fraction
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from hf_diversity.options import FILLED_IN, InputError, Options
+from hf_diversity.core.options import FILLED_IN, InputError, Options
 
 TraceStyle = Literal["steps", "compact"]
 

@@ -18,7 +18,7 @@ from hf_diversity.circuits.layout import Layout
 from hf_diversity.circuits.options import MAX_ROWS, CircuitOptions
 from hf_diversity.circuits.realizations import Realizer
 from hf_diversity.circuits.structures import StructureSplit
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 MAX_STRUCTURES = 1_000_000
 

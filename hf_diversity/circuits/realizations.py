@@ -15,7 +15,7 @@ from jaxtyping import Float, Int, UInt64
 from hf_diversity.circuits.expression import OPERATIONS
 from hf_diversity.circuits.layout import Layout
 from hf_diversity.circuits.options import OPERATORS, CircuitOptions
-from hf_diversity.seeds import stream_key
+from hf_diversity.core.seeds import stream_key
 
 _WEIGHTS_PER_BATCH = 2**17  # small enough to stay in the processor's cache
 

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from hf_diversity.circuits.traces import read_trace, style_of
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 
 class Columns(Protocol):

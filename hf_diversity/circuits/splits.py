@@ -12,7 +12,7 @@ from hf_diversity.circuits.expression import BLANK, Expression, as_operand, cons
 from hf_diversity.circuits.options import MAX_VALUE_DIGITS, CircuitOptions
 from hf_diversity.circuits.plan import SplitPlan, plan_splits
 from hf_diversity.circuits.traces import write_completion, write_prompt
-from hf_diversity.seeds import stream
+from hf_diversity.core.seeds import stream
 
 _ROWS_PER_BATCH = 10_000
 _FIELD = "%s"

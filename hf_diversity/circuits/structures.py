@@ -18,8 +18,8 @@ from random import Random
 from hf_diversity.circuits.expression import Expression
 from hf_diversity.circuits.grammar import Grammar
 from hf_diversity.circuits.options import CircuitOptions
-from hf_diversity.options import InputError
-from hf_diversity.seeds import stream_key
+from hf_diversity.core.options import InputError
+from hf_diversity.core.seeds import stream_key
 
 _HELD_OUT_ONE_IN = 8
 _MOST_HELD_OUT_BY_DEFAULT = 500

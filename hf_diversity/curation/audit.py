@@ -14,7 +14,7 @@ from typing import Any
 
 from hf_diversity.curation.options import AuditOptions
 from hf_diversity.curation.structures import StructureFunction, Structures, assign_structures
-from hf_diversity.tables import Source, name_of, read_rows
+from hf_diversity.data.tables import Source, name_of, read_rows
 from hf_diversity.word_problems.problems import template_of, wording_of
 
 

@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.word_problems.forms import Form
 from hf_diversity.word_problems.options import ColumnOptions, Location
 

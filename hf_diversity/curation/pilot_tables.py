@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hf_diversity.core.options import InputError
+from hf_diversity.core.seeds import stream
 from hf_diversity.curation.options import SelectOptions
 from hf_diversity.curation.pilots import WIDEST_RATIO, Pilots, PlanOptions, spread_counts
 from hf_diversity.curation.selection import choose
 from hf_diversity.curation.structures import Label, StructureFunction, Structures, assign_structures
-from hf_diversity.options import InputError
-from hf_diversity.seeds import stream
-from hf_diversity.tables import Row, Source, name_of, read_rows, write_rows
+from hf_diversity.data.tables import Row, Source, name_of, read_rows, write_rows
 from hf_diversity.training.finetuning.problems import TEST, Columns, Problem, digest_of, problems_of
 from hf_diversity.training.grid import run_config
 from hf_diversity.word_problems.problems import problem_columns, wording_of

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from hf_diversity.circuits.options import CircuitOptions
 from hf_diversity.circuits.plan import check_feasible, possible_num_structures
-from hf_diversity.options import InputError, Options
+from hf_diversity.core.options import InputError, Options
 from hf_diversity.training.grid import run_config
 from hf_diversity.training.options import RunConfig
 

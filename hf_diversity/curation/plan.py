@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from hf_diversity.core.files import write_file
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import Run
 from hf_diversity.curation.advice import Advice
 from hf_diversity.curation.options import SelectOptions
 from hf_diversity.curation.pilot_tables import TablePilots
 from hf_diversity.curation.pilots import SET_BY_PLAN, Pilots, PlanOptions, circuit_pilots
 from hf_diversity.curation.structures import StructureFunction
-from hf_diversity.files import write_file
-from hf_diversity.options import InputError
-from hf_diversity.runs import Run
-from hf_diversity.tables import Source
+from hf_diversity.data.tables import Source
 from hf_diversity.training.grid import default_output_dir
 from hf_diversity.training.options import RunConfig, SweepLaunch
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from hf_diversity.core.runs import Run
 from hf_diversity.curation.advice import Advice
 from hf_diversity.curation.pilots import Pilots
 from hf_diversity.report import plots
@@ -11,7 +12,6 @@ from hf_diversity.report.page import Notice, Page, Plot, Section, write_page
 from hf_diversity.report.settings import settings_of
 from hf_diversity.report.table import run_warnings
 from hf_diversity.report.tasks import TRACES, task_of
-from hf_diversity.runs import Run
 
 
 def write_plan_page(folder: Path, advice: Advice, pilots: Pilots, runs: Sequence[Run]) -> Path:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from hf_diversity.core.options import InputError
+from hf_diversity.core.seeds import stream
 from hf_diversity.curation.options import SelectOptions
 from hf_diversity.curation.structures import StructureFunction, Structures, assign_structures, label_of_problem
-from hf_diversity.options import InputError
-from hf_diversity.seeds import stream
-from hf_diversity.tables import Row, Source, as_dataset, column_names, match_column, read_rows, read_table
+from hf_diversity.data.tables import Row, Source, as_dataset, column_names, match_column, read_rows, read_table
 from hf_diversity.word_problems.by_rule import all_variants
 from hf_diversity.word_problems.problems import Problem, problem_columns, problems_in, wording_of
 from hf_diversity.word_problems.variants import read_variants

@@ -13,9 +13,9 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from hf_diversity.circuits.expression import Expression, parse
+from hf_diversity.core.options import InputError
 from hf_diversity.curation.options import StructureOptions
-from hf_diversity.options import InputError
-from hf_diversity.tables import Row, column_names, find_column, match_column
+from hf_diversity.data.tables import Row, column_names, find_column, match_column
 from hf_diversity.word_problems.extraction import extract
 from hf_diversity.word_problems.forms import Form, structure_of
 from hf_diversity.word_problems.problems import QUESTION_COLUMNS, Problem, problems_in, texts_in

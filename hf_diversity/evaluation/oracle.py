@@ -5,9 +5,9 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from hf_diversity.evaluation.ssdm import Exam, alone, sit
-from hf_diversity.options import InputError
-from hf_diversity.runs import SplitScores
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import SplitScores
+from hf_diversity.evaluation.ssdm import EvalSet, apply_single, evaluate
 from hf_diversity.ssdm.described import world_options_in
 from hf_diversity.ssdm.options import WorldOptions
 from hf_diversity.ssdm.oracle import BayesOracle, Prior
@@ -29,5 +29,5 @@ def oracle_scores(exam_options: Mapping[str, Any], prior: Prior = "train") -> Sp
 @functools.lru_cache(maxsize=1024)
 def _scores(options: WorldOptions, test_size: int, greedy: bool, prior: Prior) -> SplitScores:
     oracle = BayesOracle(prior, world=options)
-    (scores,) = sit([Exam(oracle.world, test_size, greedy)], alone(oracle), oracle.device)
+    (scores,) = evaluate([EvalSet(oracle.world, test_size, greedy)], apply_single(oracle), oracle.device)
     return scores

@@ -13,8 +13,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hf_diversity.options import InputError
-from hf_diversity.seeds import stream
+from hf_diversity.core.options import InputError
+from hf_diversity.core.seeds import stream
 from hf_diversity.ssdm.inputs import Columns
 
 CACHE_FIELDS = ("cache", "past_key_values", "cache_params")  # by model family and transformers version

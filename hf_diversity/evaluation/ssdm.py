@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hf_diversity.core.runs import SplitScores
 from hf_diversity.evaluation.rollout import roll_out, sampling_noise
-from hf_diversity.runs import SplitScores
 from hf_diversity.ssdm.sampler import Sampler
 from hf_diversity.ssdm.scores import Scores
 from hf_diversity.ssdm.world import World
@@ -20,7 +20,7 @@ Apply = Callable[..., Any]
 LOGITS_PER_CHUNK = 2**23  # for each model; bounds the memory of an evaluation, whatever the world's size
 
 
-class Exam:
+class EvalSet:
     """The first `test_size` rows of each test split of a world, with the noise that samples their completions."""
 
     def __init__(self, world: World, test_size: int, greedy: bool = False) -> None:
@@ -61,7 +61,7 @@ class Exam:
 
 
 @torch.no_grad()
-def sit(exams: Sequence[Exam], apply: Apply, device: torch.device) -> list[SplitScores]:
+def evaluate(exams: Sequence[EvalSet], apply: Apply, device: torch.device) -> list[SplitScores]:
     """Model `i` of the stack sits exam `i`. The exams share their sizes, but may have different numbers of splits."""
     options, num_rows = exams[0].world.options, max(len(exam.noise) for exam in exams)
     half, chunks = options.seq_len // 2, []
@@ -94,6 +94,6 @@ def _stacked(columns: list[Tensor]) -> Tensor:
     return torch.nn.utils.rnn.pad_sequence([column.T for column in columns], batch_first=True, padding_value=-1).mT
 
 
-def alone(model: Callable[..., Any]) -> Apply:
+def apply_single(model: Callable[..., Any]) -> Apply:
     """The `Apply` of a stack that is one model."""
     return lambda function, *tensors: tuple(part[None] for part in function(model, *(each[0] for each in tensors)))

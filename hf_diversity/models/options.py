@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from hf_diversity.options import InputError, Options, unknown
+from hf_diversity.core.options import InputError, Options, unknown
 
 PARTS = ("embeddings", "attention", "mlp", "head")
 MAX_WEIGHTS = 2 * 10**9

@@ -8,8 +8,8 @@ import re
 import torch
 from safetensors import SafetensorError, safe_open
 
+from hf_diversity.core.options import InputError
 from hf_diversity.models.options import ModelOptions
-from hf_diversity.options import InputError
 
 PATTERNS = {  # the first match counts; the names are GPT-2's and BERT's
     "embeddings": r"\b(wte|wpe|embeddings)\.",

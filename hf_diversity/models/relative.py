@@ -21,7 +21,7 @@ from transformers import initialization as init
 from transformers.models.gpt2.modeling_gpt2 import GPT2Attention, GPT2Block
 from transformers.pytorch_utils import Conv1D
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 SHIM = "modeling_relative_gpt2"  # a file in each saved folder, through which trust_remote_code=True finds this module
 AUTO_CLASSES = {"AutoConfig": "RelativeGPT2Config", "AutoModelForCausalLM": "RelativeGPT2LMHeadModel"}

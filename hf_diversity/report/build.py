@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from hf_diversity.core.runs import Run, find_runs, require_runs
 from hf_diversity.report.figures import SeriesFigures
 from hf_diversity.report.page import Block, Notice, Page, Section, write_page
 from hf_diversity.report.settings import Comparison, comparisons_of, show
 from hf_diversity.report.table import Table, run_warnings, score_table
 from hf_diversity.report.tasks import split_name
-from hf_diversity.runs import Run, find_runs, require_runs
 
 MAX_HEADLINES, MAX_DETAILED = 24, 6  # series; more would take minutes to draw
 

@@ -15,8 +15,8 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from hf_diversity.files import write_file
-from hf_diversity.options import InputError
+from hf_diversity.core.files import write_file
+from hf_diversity.core.options import InputError
 from hf_diversity.report.plots import STYLE
 from hf_diversity.report.table import Table
 

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from hf_diversity.core.runs import Run, SplitScores
 from hf_diversity.report.tasks import SPLIT_NAMES, Config, Task, task_of
-from hf_diversity.runs import Run, SplitScores
 
 COPY = "copy"  # the made-up option that keeps apart runs with equal configs and equal seeds
 

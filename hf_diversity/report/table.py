@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from hf_diversity.core.runs import Run
 from hf_diversity.report.settings import Comparison, comparisons_of, show
 from hf_diversity.report.tasks import ID, OOD, split_name
-from hf_diversity.runs import Run
 
 MISSING = "-"
 

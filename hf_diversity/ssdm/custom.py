@@ -8,7 +8,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 Exposure = tuple[tuple[int, ...], ...]
 Chains = tuple[tuple[tuple[float, ...], ...], ...]

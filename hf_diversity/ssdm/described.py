@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.ssdm.options import WorldOptions
 from hf_diversity.ssdm.world import World
 

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.ssdm.scores import Scores
 
 ROWS_HINT = "pass rows of the SSDM dataset: a split, a slice of one, or a list of rows"

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from hf_diversity.options import InputError, Options
+from hf_diversity.core.options import InputError, Options
 from hf_diversity.ssdm import custom
 
 MAX_PAIRS = 10_000_000

@@ -19,7 +19,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
-from hf_diversity.options import InputError, unknown
+from hf_diversity.core.options import InputError, unknown
 from hf_diversity.ssdm.described import WorldLike, world_of
 
 Prior = Literal["train", "full", "mixed"]

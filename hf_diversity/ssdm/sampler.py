@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from jaxtyping import Int
 
-from hf_diversity.seeds import stream_key
+from hf_diversity.core.seeds import stream_key
 from hf_diversity.ssdm.world import World
 
 Rows = dict[str, np.ndarray]

@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from hf_diversity.seeds import stream
+from hf_diversity.core.seeds import stream
 from hf_diversity.ssdm.options import WorldOptions
 
 

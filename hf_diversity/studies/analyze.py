@@ -4,11 +4,11 @@ import csv
 import io
 from pathlib import Path
 
-from hf_diversity.files import write_file
-from hf_diversity.options import InputError
+from hf_diversity.core.files import write_file
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import Run, find_runs
 from hf_diversity.report.build import provenance
 from hf_diversity.report.page import Page, Section, write_page
-from hf_diversity.runs import Run, find_runs
 from hf_diversity.ssdm.described import world_options_in
 from hf_diversity.studies.options import AnalyzeOptions
 from hf_diversity.studies.results import ANALYSIS

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from hf_diversity.options import InputError, Options
+from hf_diversity.core.options import InputError, Options
 from hf_diversity.training.options import SweepLaunch
 
 Scale = Literal["smoke", "quick", "paper"]

@@ -15,12 +15,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from hf_diversity.files import write_file
-from hf_diversity.options import InputError, unknown
+from hf_diversity.core.files import write_file
+from hf_diversity.core.options import InputError, unknown
+from hf_diversity.core.runs import Run
 from hf_diversity.report.build import provenance
 from hf_diversity.report.page import Block, Notice, Page, Section, write_page
 from hf_diversity.report.table import run_warnings
-from hf_diversity.runs import Run
 from hf_diversity.studies.options import PAPERS, ReproduceOptions
 from hf_diversity.studies.results import Analysis, Missing, Results
 from hf_diversity.studies.study import Paper, Study

@@ -10,9 +10,9 @@ from typing import Any
 import filelock
 import numpy as np
 
-from hf_diversity.files import write_file
+from hf_diversity.core.files import write_file
+from hf_diversity.core.runs import Run
 from hf_diversity.report.settings import Curves, Setting, settings_of
-from hf_diversity.runs import Run
 from hf_diversity.training.options import RunConfig
 
 ANALYSIS = "analysis"

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import Field
 from transformers import TrainerCallback
 
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import Run, SplitScores
 from hf_diversity.evaluation.rollout import check_fits
-from hf_diversity.evaluation.ssdm import Exam, alone, sit
-from hf_diversity.options import InputError
-from hf_diversity.runs import Run, SplitScores
+from hf_diversity.evaluation.ssdm import EvalSet, apply_single, evaluate
 from hf_diversity.ssdm.world import World
 from hf_diversity.training import hardware
 from hf_diversity.training.options import ExamOptions
@@ -68,7 +68,7 @@ class SSDMCallback(ScoreCallback):
 
     def __init__(self, trainer: Any = None, **options: Any) -> None:
         self.options = CallbackOptions(**options)
-        self.exam = Exam(World.from_options(self.options), self.options.test_size, self.options.greedy)
+        self.exam = EvalSet(World.from_options(self.options), self.options.test_size, self.options.greedy)
         super().__init__(self._score, self.options.num_evals, trainer)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **_: Any) -> None:
@@ -95,6 +95,6 @@ class SSDMCallback(ScoreCallback):
 
     def _score(self, model: Any) -> SplitScores:
         was_training = model.training
-        (scores,) = sit([self.exam], alone(model.eval()), model.device)
+        (scores,) = evaluate([self.exam], apply_single(model.eval()), model.device)
         model.train(was_training)
         return scores

@@ -15,8 +15,8 @@ import torch
 from safetensors.torch import load_model
 from transformers import TrainerState
 
-from hf_diversity.files import PARTIAL, unwritable
-from hf_diversity.runs import Run
+from hf_diversity.core.files import PARTIAL, unwritable
+from hf_diversity.core.runs import Run
 from hf_diversity.training.options import RecipeLaunch
 
 PREFIX, STAGING, SIZES = "checkpoint-", f"checkpoint{PARTIAL}", "sizes.json"

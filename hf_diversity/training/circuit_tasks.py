@@ -16,11 +16,11 @@ from hf_diversity.circuits.plan import check_feasible
 from hf_diversity.circuits.scores import trace_scores
 from hf_diversity.circuits.splits import circuit_splits
 from hf_diversity.circuits.tokenizer import new_tokenizer
+from hf_diversity.core.runs import SplitScores
+from hf_diversity.core.seeds import stream
 from hf_diversity.evaluation.rollout import roll_out
 from hf_diversity.models.decoder import new_decoder
 from hf_diversity.models.encoder import new_encoder
-from hf_diversity.runs import SplitScores
-from hf_diversity.seeds import stream
 from hf_diversity.training.stack import IGNORED, Stack
 from hf_diversity.training.task import Task
 

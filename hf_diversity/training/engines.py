@@ -1,8 +1,8 @@
 """Three ways to find the losses and gradients of a stack. All compute the same function.
 
-Lone    one model, called as it is or through its CPU twin
-Vmapped any number of models of any architecture: transformers' forward pass under `torch.vmap`
-Fused   any number of GPT-2s of the paper's size on a GPU, by hand-written kernels
+EagerEngine    one model, called as it is or through its CPU twin
+VmapEngine any number of models of any architecture: transformers' forward pass under `torch.vmap`
+FusedEngine   any number of GPT-2s of the paper's size on a GPU, by hand-written kernels
 """
 
 import copy
@@ -14,9 +14,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from hf_diversity.evaluation.ssdm import alone
+from hf_diversity.evaluation.ssdm import apply_single
 from hf_diversity.kernels.cpu_pointwise import CrossEntropy
-from hf_diversity.models.twins import cpu_twin, vmap_twin
+from hf_diversity.kernels.patching import cpu_twin, vmap_twin
 
 Weights = dict[str, Float[Tensor, "run ..."]]
 Inputs = dict[str, Tensor]
@@ -33,7 +33,7 @@ class Engine(Protocol):
         """`function(model, *tensors)` for each run, without dropout. The results are a tuple of stacked tensors."""
 
 
-class Lone:
+class EagerEngine:
     def __init__(self, model: Any, fast: bool) -> None:
         self.model = cpu_twin(model) if fast else model
         self.cross_entropy = CrossEntropy.apply if fast else _cross_entropy
@@ -50,12 +50,12 @@ class Lone:
 
     def apply(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
         self.model.eval()
-        results = alone(self.model)(function, *tensors)
+        results = apply_single(self.model)(function, *tensors)
         self.model.train()
         return results
 
 
-class Vmapped:
+class VmapEngine:
     """On a GPU the products of training are in bfloat16. All runs share each step's dropout masks."""
 
     def __init__(self, model: Any, weights: Weights, device: torch.device, compiled: bool) -> None:
@@ -94,7 +94,7 @@ class Vmapped:
         return torch.func.functional_call(self.twin, weights, (), inputs)
 
 
-class Fused:
+class FusedEngine:
     def __init__(self, model: Any, weights: Weights) -> None:
         from hf_diversity.kernels.gpu_gpt2 import FusedGPT2
 

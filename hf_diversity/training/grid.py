@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from hf_diversity.options import InputError, unknown
-from hf_diversity.runs import Run, find_runs
+from hf_diversity.core.options import InputError, unknown
+from hf_diversity.core.runs import Run, find_runs
 from hf_diversity.training.circuit_options import ClassifyRun, TraceRun
 from hf_diversity.training.finetuning.options import FINETUNE_TASKS, implied_task
 from hf_diversity.training.options import RunConfig, SSDMRun

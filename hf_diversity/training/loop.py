@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import torch
 
-from hf_diversity.runs import Run
+from hf_diversity.core.runs import Run
 from hf_diversity.training import checkpoints, hardware
 from hf_diversity.training.optimizer import clip_each_run, map_moments, new_optimizers
 from hf_diversity.training.options import Launch

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from hf_diversity.core.options import Options
 from hf_diversity.models.options import DecoderOptions
-from hf_diversity.options import Options
 from hf_diversity.ssdm.options import WorldOptions
 
 

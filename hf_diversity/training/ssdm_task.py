@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from hf_diversity.evaluation.ssdm import Exam, sit
+from hf_diversity.core.runs import SplitScores
+from hf_diversity.evaluation.ssdm import EvalSet, evaluate
 from hf_diversity.models.decoder import new_decoder
-from hf_diversity.runs import SplitScores
 from hf_diversity.ssdm.sampler import Sampler
 from hf_diversity.ssdm.tokenizer import ssdm_tokenizer
 from hf_diversity.ssdm.world import World
@@ -25,8 +25,8 @@ class SSDMTask(Task):
         return Sampler(World.from_options(self.config), "train")
 
     @cached_property
-    def exam(self) -> Exam:
-        return Exam(self.sampler.world, self.config.test_size, self.config.greedy)
+    def exam(self) -> EvalSet:
+        return EvalSet(self.sampler.world, self.config.test_size, self.config.greedy)
 
     def build_model(self) -> Any:
         return new_decoder(self.config, self.config.vocab_size, self.config.seq_len)
@@ -40,4 +40,4 @@ class SSDMTask(Task):
 
     @classmethod
     def score(cls, tasks: Sequence[Self], stack: Stack) -> list[SplitScores]:
-        return sit([task.exam for task in tasks], stack.apply, stack.device)
+        return evaluate([task.exam for task in tasks], stack.apply, stack.device)

@@ -12,9 +12,9 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from hf_diversity.seeds import stream_key
+from hf_diversity.core.seeds import stream_key
 from hf_diversity.training import hardware
-from hf_diversity.training.engines import Engine, Fused, Gradients, Lone, Vmapped
+from hf_diversity.training.engines import EagerEngine, Engine, FusedEngine, Gradients, VmapEngine
 
 Batch = dict[str, Tensor]
 IGNORED = -100
@@ -79,12 +79,12 @@ class Stack:
     def _choose_engine(self, fast: bool, num_steps: int) -> Engine:
         first, on_gpu = self.models[0], fast and self.device.type == "cuda"
         if len(self.models) == 1 and not on_gpu:
-            return Lone(first, fast)
+            return EagerEngine(first, fast)
         has_triton = on_gpu and hardware.can_run_triton(self.device)
-        if has_triton and Fused.takes(first.config):
-            return Fused(first, self.weights)
+        if has_triton and FusedEngine.takes(first.config):
+            return FusedEngine(first, self.weights)
         compiled = has_triton and num_steps * len(self.models) >= STEPS_WORTH_COMPILING
-        return Vmapped(first, self.weights, self.device, compiled)
+        return VmapEngine(first, self.weights, self.device, compiled)
 
     def _gradients(self, batch: Batch) -> Gradients:
         inputs = {name: value.to(self.device) for name, value in batch.items()}

@@ -23,7 +23,7 @@ import torch
 import transformers
 from tqdm import tqdm
 
-from hf_diversity.runs import Busy, Run
+from hf_diversity.core.runs import Busy, Run
 from hf_diversity.training import checkpoints, hardware
 from hf_diversity.training.grid import my_share, place
 from hf_diversity.training.loop import StackTrainer

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from hf_diversity.core.runs import SplitScores
+from hf_diversity.core.seeds import stream_key
 from hf_diversity.models.parts import inherit_and_freeze
-from hf_diversity.runs import SplitScores
-from hf_diversity.seeds import stream_key
 from hf_diversity.training.options import RunConfig
 from hf_diversity.training.stack import Stack
 

@@ -13,8 +13,8 @@ from torch import Tensor
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
 from transformers.integrations import get_available_reporting_integrations
 
-from hf_diversity.options import InputError
-from hf_diversity.runs import Run
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import Run
 from hf_diversity.training import checkpoints, hardware
 from hf_diversity.training.callback import ScoreCallback
 from hf_diversity.training.optimizer import new_optimizers
@@ -186,7 +186,7 @@ def training_arguments(config: RunConfig, run: Run, launch: RecipeLaunch) -> Tra
         run_name=launch.run_name,
         logging_steps=launch.logging_steps,
         logging_nan_inf_filter=False,
-        save_strategy="no",  # Keeper saves, at one stroke
+        save_strategy="no",  # Keeper saves, atomically
         train_sampling_strategy="sequential",
         remove_unused_columns=False,
         dataloader_pin_memory=on_gpu,

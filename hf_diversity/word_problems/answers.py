@@ -22,7 +22,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from hf_diversity.circuits.traces import read_trace
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 Reference = str | int | float | Fraction | Decimal
 

@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from hf_diversity.options import InputError
-from hf_diversity.seeds import stream
-from hf_diversity.tables import Row, local_file, read_rows
+from hf_diversity.core.options import InputError
+from hf_diversity.core.seeds import stream
+from hf_diversity.data.tables import Row, local_file, read_rows
 from hf_diversity.word_problems.answers import read_reference
 from hf_diversity.word_problems.by_rule import vary
 from hf_diversity.word_problems.equations import ANNOTATION

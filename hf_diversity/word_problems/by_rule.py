@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from hf_diversity.seeds import stream
+from hf_diversity.core.seeds import stream
 from hf_diversity.word_problems.extraction import extract
 from hf_diversity.word_problems.names import rename
 from hf_diversity.word_problems.problems import Problem

@@ -17,7 +17,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from hf_diversity.circuits.expression import Expression, Number, parse
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.word_problems.numerals import DIGITS, simplest
 
 MAX_SIDE = 300  # characters of prose that are read on each side of an equals sign

@@ -14,7 +14,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from hf_diversity.circuits.expression import MAX_DEPTH, MAX_LENGTH, Expression, Number, combine, constant
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.word_problems.answers import read_reference
 from hf_diversity.word_problems.equations import Equation, read_equations
 from hf_diversity.word_problems.numerals import in_digits, in_words, simplest

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from hf_diversity.options import FILLED_IN, Options
+from hf_diversity.core.options import FILLED_IN, Options
 from hf_diversity.word_problems.forms import Form
 
 Arm = Literal["random", "semantic", "duplicate"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hf_diversity.circuits.expression import Number, constant
-from hf_diversity.tables import Row, column_names, find_column
+from hf_diversity.data.tables import Row, column_names, find_column
 from hf_diversity.word_problems.names import without_names
 from hf_diversity.word_problems.numerals import NUMERAL
 from hf_diversity.word_problems.options import ColumnOptions

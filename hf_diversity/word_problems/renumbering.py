@@ -20,9 +20,9 @@ from itertools import product
 import numpy as np
 
 from hf_diversity.circuits.expression import OPERATIONS, Expression, Number, constant
-from hf_diversity.word_problems import cautions
-from hf_diversity.word_problems.census import Census
+from hf_diversity.word_problems import fixed_numbers
 from hf_diversity.word_problems.equations import Equation
+from hf_diversity.word_problems.number_roles import Census
 from hf_diversity.word_problems.numerals import NUMERAL, simplest, value_of
 from hf_diversity.word_problems.problems import Problem
 
@@ -41,12 +41,12 @@ class Renumbering:
     """`old` holds each distinct number of the text once, and after them the values that the text does not show."""
 
     def __init__(self, problem: Problem, equations: Sequence[Equation]) -> None:
-        if cautions.is_off_limits(*problem):
+        if fixed_numbers.is_off_limits(*problem):
             raise Unsafe("it is about real figures, or needs more than arithmetic")
         census = Census(problem, equations)
         if len(census.all) > MAX_NUMBERS:
             raise Unsafe("it has too many numbers")
-        if not all(map(cautions.is_count, census.unused)):
+        if not all(map(fixed_numbers.is_count, census.unused)):
             raise Unsafe("its solution leaves out a number of the question")
 
         self.problem = problem
@@ -57,7 +57,7 @@ class Renumbering:
             self.answer = self._compile(equation.expression, {equation.value}, census.quoted)
         computed = {slot for *_, slot in self.program}
         strays = {number for number in census.quoted if self.slots[number] not in computed}
-        if not all(map(cautions.is_count, census.unknown | strays)):
+        if not all(map(fixed_numbers.is_count, census.unknown | strays)):
             raise Unsafe("its solution uses a number of unknown origin")
         if not census.free:
             raise Unsafe("none of its numbers is free to change")

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import filelock
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.word_problems.options import VariantOptions
 
 FORMAT_VERSION = 1

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hf_diversity.options import InputError
-from hf_diversity.tables import Row, Source, check_output, local_file, name_of, read_rows, write_rows
+from hf_diversity.core.options import InputError
+from hf_diversity.data.tables import Row, Source, check_output, local_file, name_of, read_rows, write_rows
 from hf_diversity.word_problems import by_llm, by_rule
 from hf_diversity.word_problems.options import ColumnOptions, VariantOptions
 from hf_diversity.word_problems.problems import Problem, fingerprint, problems_in

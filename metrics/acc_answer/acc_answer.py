@@ -1,4 +1,4 @@
-from hf_diversity.hub import answer_metric
+from hf_diversity.integrations import answer_metric
 
 
 class AccAnswer(answer_metric.AccAnswer):

@@ -1,4 +1,4 @@
-from hf_diversity.hub import trace_metric
+from hf_diversity.integrations import trace_metric
 
 
 class AccTrace(trace_metric.AccTrace):

@@ -1,4 +1,4 @@
-from hf_diversity.hub import ssdm_metrics
+from hf_diversity.integrations import ssdm_metrics
 
 
 class LossStat(ssdm_metrics.LossStat):

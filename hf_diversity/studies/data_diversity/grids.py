@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
-from hf_diversity.studies.data_diversity.stand_ins import ARCHITECTURES, model_folder
+from hf_diversity.studies.data_diversity.mocks import ARCHITECTURES, model_folder
 from hf_diversity.studies.options import Scale
 from hf_diversity.training.grid import grid
 from hf_diversity.training.options import RunConfig

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hf_diversity.studies.data_diversity import bound, scratch, stand_ins, tuning
+from hf_diversity.studies.data_diversity import bound, mocks, scratch, tuning
 from hf_diversity.studies.data_diversity.grids import SCRATCH, tuned
 from hf_diversity.studies.data_diversity.word_problems import GSM8K_CLAIMS, by_budget
 from hf_diversity.studies.options import Scale
@@ -21,9 +21,9 @@ SCALES: dict[Scale, str] = {
 
 def studies(scale: Scale, output_dir: Path, gsm8k: Path | None, gsm8k_variants: Path | None) -> list[Study]:
     plan = tuned(scale, output_dir.resolve())
-    prepare = (lambda: stand_ins.write_models(output_dir)) if scale == "smoke" else None
+    prepare = (lambda: mocks.write_models(output_dir)) if scale == "smoke" else None
     if scale == "smoke" and not gsm8k:
-        gsm8k = stand_ins.write_problems(output_dir.resolve())
+        gsm8k = mocks.write_problems(output_dir.resolve())
     return [
         Study("bound", "The bound", {}, [lambda _: bound.bound_figure(BoundOptions())], bound.CHECKS),
         Study(

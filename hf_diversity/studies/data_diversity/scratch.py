@@ -14,8 +14,8 @@ from hf_diversity.report.plots import SHADES
 from hf_diversity.report.tasks import CLASSIFY, ID, OOD, TRACES, Task
 from hf_diversity.studies.data_diversity.lines import component_name, final_lines
 from hf_diversity.studies.results import Results
+from hf_diversity.studies.thresholds import NOTICEABLE, POSITIVE
 from hf_diversity.studies.verdicts import Claim, Rule
-from hf_diversity.studies.wording import NOTICEABLE, POSITIVE
 
 SIMPLE, COMPLEX = 1, 2  # component depths
 SPLIT_TITLES = {OOD: "Novel structures", ID: "Seen structures, new operands"}

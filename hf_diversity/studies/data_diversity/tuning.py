@@ -10,8 +10,8 @@ from hf_diversity.report.settings import Setting
 from hf_diversity.report.tasks import OOD, TUNED_ON_CIRCUITS
 from hf_diversity.studies.data_diversity.lines import TUNED_METRICS, component_name, final_lines, model_name
 from hf_diversity.studies.results import Results
+from hf_diversity.studies.thresholds import NEGLIGIBLE, POSITIVE
 from hf_diversity.studies.verdicts import Claim
-from hf_diversity.studies.wording import NEGLIGIBLE, POSITIVE
 
 DEPTHS = (1, 2, 3)  # of components
 HARDEST = DEPTHS[-1]

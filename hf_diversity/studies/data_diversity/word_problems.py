@@ -9,8 +9,8 @@ from hf_diversity.report.settings import Setting
 from hf_diversity.report.tasks import TUNED_ON_GSM8K
 from hf_diversity.studies.data_diversity.lines import TUNED_METRICS, final_lines, model_name
 from hf_diversity.studies.results import Results
+from hf_diversity.studies.thresholds import POSITIVE
 from hf_diversity.studies.verdicts import Claim, Rule
-from hf_diversity.studies.wording import POSITIVE
 from hf_diversity.training.finetuning.problems import TEST
 
 ARMS = {"random": "random problems", "semantic": "half problems, half variants", "duplicate": "each problem twice"}

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from hf_diversity.options import InputError
-from hf_diversity.runs import Run, SplitScores
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import Run, SplitScores
 from hf_diversity.studies.results import Analysis
 
 Records = list[dict[str, Any]]

@@ -2,7 +2,7 @@
 
 Every other layer of a decoder treats each token alone, so a batch can be one long sequence, as long as attention knows
 where each row begins. transformers lets us register an attention function, and hands it the keyword arguments of the
-model's call. Ours calls the one named `attend`: `Packed` in training, and a `Cache`'s methods in generation.
+model's call. Ours calls the one named `attend`: `Packed` in training, and a `KVCache`'s methods in generation.
 
 With bfloat16 on a GPU, both use the variable-length FlashAttention kernel that is built into torch.
 """
@@ -56,7 +56,7 @@ class Packed:
         return torch.cat([causal(*row).squeeze(0).transpose(0, 1) for row in rows])
 
 
-class Cache:
+class KVCache:
     """The keys and values of the rows that are being generated. Each row has a slot, which it writes in place."""
 
     def __init__(self, config: Any, num_slots: int, capacity: int, dtype: torch.dtype, device: torch.device) -> None:

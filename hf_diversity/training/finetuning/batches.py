@@ -18,9 +18,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hf_diversity.kernels.cuda_graphs import Tensors
 from hf_diversity.training.finetuning.attention import Packed, is_packed
 from hf_diversity.training.finetuning.memory import compute_dtype
-from hf_diversity.training.finetuning.replay import Tensors
 from hf_diversity.training.finetuning.rows import Row
 from hf_diversity.training.stack import IGNORED
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 from hf_diversity.training.finetuning.options import FinetuneRun
 from hf_diversity.training.finetuning.problems import TRAIN, Problem, Splits
 from hf_diversity.training.finetuning.rows import Row, tokenize

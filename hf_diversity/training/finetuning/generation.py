@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, StoppingCriteriaList
 
+from hf_diversity.kernels.cuda_graphs import Tensors, can_replay, moved, on_device
 from hf_diversity.training.finetuning import batches, memory
-from hf_diversity.training.finetuning.attention import Cache, Packed, is_packed
-from hf_diversity.training.finetuning.replay import Tensors, can_replay, moved, on_device
+from hf_diversity.training.finetuning.attention import KVCache, Packed, is_packed
 
 PLAIN_BATCH_SIZE = 32
 TOKENS_BETWEEN_READINGS = {"cpu": 1, "cuda": 8}  # on a GPU, reading a text takes longer than writing a token
@@ -108,7 +108,7 @@ class Slots:
     """The rows that are being written. Row i has slot i of the cache."""
 
     def __init__(self, model: Any, num_slots: int, capacity: int) -> None:
-        cache = Cache(model.config, num_slots, capacity, memory.compute_dtype(model.device), model.device)
+        cache = KVCache(model.config, num_slots, capacity, memory.compute_dtype(model.device), model.device)
 
         def next_tokens(batch: Tensors) -> Tensor:
             return batches.packed_logits(model, batch, cache.for_next_tokens(batch["position_ids"]), 0).argmax(-1)

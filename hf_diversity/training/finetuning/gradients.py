@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hf_diversity.kernels.cuda_graphs import Tensors, can_replay, on_device
 from hf_diversity.training.finetuning import batches
 from hf_diversity.training.finetuning.attention import is_packed
 from hf_diversity.training.finetuning.memory import fit_training
-from hf_diversity.training.finetuning.replay import Tensors, can_replay, on_device
 from hf_diversity.training.finetuning.rows import Row
 from hf_diversity.training.finetuning.team import Team
 

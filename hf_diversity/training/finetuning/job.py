@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from hf_diversity.options import InputError
-from hf_diversity.runs import Run, SplitScores
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import Run, SplitScores
 from hf_diversity.training import checkpoints, hardware
-from hf_diversity.training.finetuning import lean, loading, problems, scoring
+from hf_diversity.training.finetuning import fused_lora, loading, problems, scoring
 from hf_diversity.training.finetuning.data import Data
 from hf_diversity.training.finetuning.memory import compute_dtype
 from hf_diversity.training.finetuning.options import FinetuneRun
@@ -67,8 +67,8 @@ def start_tuning(
             load_adapter(model, checkpoint)
     else:
         model.requires_grad_(True)
-    if launch.fast and not team.shards and lean.has_fast_form(model.config, data.longest):
-        lean.make_fast(model)
+    if launch.fast and not team.shards and fused_lora.has_fast_form(model.config, data.longest):
+        fused_lora.make_fast(model)
     tuning = Tuning(config, model, data.splits[problems.TRAIN].rows, team)
     if checkpoint:
         tuning.load_optimizer(checkpoint)

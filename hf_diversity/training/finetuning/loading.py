@@ -15,8 +15,8 @@ from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 
-from hf_diversity.options import InputError
-from hf_diversity.seeds import stream_key
+from hf_diversity.core.options import InputError
+from hf_diversity.core.seeds import stream_key
 from hf_diversity.training.finetuning.options import FinetuneRun
 
 

@@ -14,7 +14,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from transformers import GradientCheckpointingLayer
 
-from hf_diversity.training.finetuning.attention import Cache, is_packed
+from hf_diversity.training.finetuning.attention import KVCache, is_packed
 
 ENOUGH_TOKENS = {"cpu": 1_024, "cuda": 4_096}  # a larger pass is no faster
 ENOUGH_SLOTS = {"cpu": 128, "cuda": 512}
@@ -48,7 +48,7 @@ def recompute_activations(model: Any) -> None:
 
 def fit_generation(model: Any, capacity: int) -> int:
     """How many rows of `capacity` tokens are generated at once."""
-    per_row = 2 * capacity * math.prod(Cache.token_shape(model.config)) * compute_dtype(model.device).itemsize
+    per_row = 2 * capacity * math.prod(KVCache.token_shape(model.config)) * compute_dtype(model.device).itemsize
     return max(1, min(int(0.7 * _room(model) / per_row), ENOUGH_SLOTS[model.device.type]))
 
 

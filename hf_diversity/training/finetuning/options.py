@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from hf_diversity.circuits.options import CircuitOptions
-from hf_diversity.options import FILLED_IN, InputError
+from hf_diversity.core.options import FILLED_IN, InputError
 from hf_diversity.training.finetuning import problems
 from hf_diversity.training.finetuning.problems import TEST, TRAIN, Columns, Splits
 from hf_diversity.training.options import RunConfig

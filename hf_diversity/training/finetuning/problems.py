@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hf_diversity import tables
-from hf_diversity.options import InputError
-from hf_diversity.seeds import stream
+from hf_diversity.core.options import InputError
+from hf_diversity.core.seeds import stream
+from hf_diversity.data import tables
 
 TRAIN, TEST = "train", "test"
 PROMPT_COLUMNS = ("prompt", "question", "problem", "instruction", "input")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hf_diversity.seeds import stream
+from hf_diversity.core.seeds import stream
 from hf_diversity.training.finetuning.problems import Problem
 
 

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any, cast
 
-from hf_diversity import tables
-from hf_diversity.files import write_file
-from hf_diversity.options import InputError, Options
-from hf_diversity.runs import Run, SplitScores
+from hf_diversity.core.files import write_file
+from hf_diversity.core.options import InputError, Options
+from hf_diversity.core.runs import Run, SplitScores
+from hf_diversity.data import tables
 from hf_diversity.training.finetuning.options import FINETUNE_TASKS, FinetuneRun, implied_task
 from hf_diversity.training.finetuning.problems import TRAIN
 from hf_diversity.training.grid import default_output_dir, run_config
@@ -49,7 +49,7 @@ def score_saved(model: str | Path, **options: Any) -> SplitScores:
     import transformers
 
     from hf_diversity.training import hardware
-    from hf_diversity.training.finetuning import lean, loading, memory, scoring
+    from hf_diversity.training.finetuning import fused_lora, loading, memory, scoring
     from hf_diversity.training.finetuning.data import Data
     from hf_diversity.training.finetuning.team import Team
 
@@ -58,8 +58,8 @@ def score_saved(model: str | Path, **options: Any) -> SplitScores:
     data.report_skipped()
     device = hardware.choose_device(launch.use_cpu)
     loaded = loading.load_model(config.model_name_or_path, memory.compute_dtype(device), device).requires_grad_(False)
-    if launch.fast and lean.has_fast_form(loaded.config, data.longest):
-        lean.make_fast(loaded)
+    if launch.fast and fused_lora.has_fast_form(loaded.config, data.longest):
+        fused_lora.make_fast(loaded)
     results = scoring.score(loaded, data, Team(device), launch.disable_tqdm)
     results.write_verdicts(folder)
     write_file(folder / SCORES, json.dumps(results.scores, indent=1) + "\n")

@@ -13,15 +13,15 @@ import torch
 from scipy.stats import binomtest
 from tqdm import tqdm
 
-from hf_diversity import tables
-from hf_diversity.options import InputError
-from hf_diversity.runs import SplitScores
+from hf_diversity.core.options import InputError
+from hf_diversity.core.runs import SplitScores
+from hf_diversity.data import tables
+from hf_diversity.kernels.cuda_graphs import moved
 from hf_diversity.training.finetuning import batches
 from hf_diversity.training.finetuning.data import Data, Split
 from hf_diversity.training.finetuning.generation import Completion, generate
 from hf_diversity.training.finetuning.memory import ENOUGH_TOKENS
 from hf_diversity.training.finetuning.problems import Problem
-from hf_diversity.training.finetuning.replay import moved
 from hf_diversity.training.finetuning.team import Team, unsharded
 from hf_diversity.word_problems import answers
 

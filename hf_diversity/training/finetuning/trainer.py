@@ -16,7 +16,7 @@ import transformers
 from torch import Tensor
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
-from hf_diversity.runs import Run
+from hf_diversity.core.runs import Run
 from hf_diversity.training import hardware
 from hf_diversity.training.callback import log_scores
 from hf_diversity.training.finetuning.job import Job, data_of, start_tuning

@@ -17,8 +17,7 @@ from hf_diversity.studies.stats_or_facts.grids import (
     WITH_SLOTS,
 )
 from hf_diversity.studies.stats_or_facts.measures import highest, lowest
-from hf_diversity.studies.verdicts import Claim
-from hf_diversity.studies.wording import (
+from hf_diversity.studies.thresholds import (
     FAILURE,
     LONG,
     MOSTLY,
@@ -28,6 +27,7 @@ from hf_diversity.studies.wording import (
     POSITIVE,
     SHORT,
 )
+from hf_diversity.studies.verdicts import Claim
 
 
 def _id_finals(runs: Results, metric: str) -> list[float]:

@@ -16,8 +16,7 @@ from hf_diversity.studies.stats_or_facts.grids import (
     WITH_SLOTS,
 )
 from hf_diversity.studies.stats_or_facts.measures import highest, lowest, mean, onset
-from hf_diversity.studies.verdicts import Claim, Rule
-from hf_diversity.studies.wording import (
+from hf_diversity.studies.thresholds import (
     FAILURE,
     LATER,
     LONG,
@@ -27,6 +26,7 @@ from hf_diversity.studies.wording import (
     POSITIVE,
     SHORT,
 )
+from hf_diversity.studies.verdicts import Claim, Rule
 
 
 def _structures(runs: Results) -> Iterator[Setting]:

@@ -5,8 +5,7 @@ from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import analyses, measures
 from hf_diversity.studies.stats_or_facts.grids import HIGH, LOW, MINIMAL_SETTINGS
 from hf_diversity.studies.stats_or_facts.measures import lowest, mean, silhouette
-from hf_diversity.studies.verdicts import Claim
-from hf_diversity.studies.wording import (
+from hf_diversity.studies.thresholds import (
     FAILURE,
     NOTICEABLE,
     PERFECT,
@@ -14,6 +13,7 @@ from hf_diversity.studies.wording import (
     SHORT,
     SIMILAR,
 )
+from hf_diversity.studies.verdicts import Claim
 
 
 def _recall(runs: Results, count: int, num_layers: int, exposures: int, split: str = OOD) -> float:

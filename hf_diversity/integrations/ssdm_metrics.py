@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from hf_diversity.hub.metric import PerExampleMetric
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
+from hf_diversity.integrations.metric import PerExampleMetric
 from hf_diversity.ssdm.inputs import Columns, as_tensor, as_tokens, check_counts, scores_of
 
 

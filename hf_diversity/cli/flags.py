@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from hf_diversity.options import InputError, Options, unknown
+from hf_diversity.core.options import InputError, Options, unknown
 
 
 class Parser(argparse.ArgumentParser):

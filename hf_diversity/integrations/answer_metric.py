@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hf_diversity.hub.metric import PerExampleMetric
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
+from hf_diversity.integrations.metric import PerExampleMetric
 from hf_diversity.word_problems.answers import is_right
 
 

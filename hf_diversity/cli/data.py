@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from hf_diversity.flags import Parser
-from hf_diversity.options import InputError
+from hf_diversity.cli.flags import Parser
+from hf_diversity.core.options import InputError
 
 SOURCE = (
     "A JSONL, JSON, CSV or Parquet file, a folder of splits, or a Hub id such as openai/gsm8k or OWNER/NAME:CONFIG."
@@ -57,9 +57,9 @@ def select(parser: Parser, arguments: Sequence[str]) -> None:
     if "budget" not in given:
         raise InputError("say how many rows to choose, as in --budget 1000")
     options = SelectOptions(**given)
-    from hf_diversity import tables
     from hf_diversity.curation.selection import choose
     from hf_diversity.curation.structures import assign_structures
+    from hf_diversity.data import tables
 
     tables.check_output(output, source=tables.local_file(source, options.split))
     rows = tables.read_rows(source, options.split)

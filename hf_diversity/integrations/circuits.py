@@ -8,7 +8,7 @@ import pyarrow as pa
 from hf_diversity.circuits.options import CircuitOptions
 from hf_diversity.circuits.plan import SplitPlan, plan_splits
 from hf_diversity.circuits.splits import SplitRows, circuit_schema
-from hf_diversity.hub.builder import GeneratorBuilder, GeneratorConfig
+from hf_diversity.integrations.builder import GeneratorBuilder, GeneratorConfig
 
 
 class CircuitsConfig(GeneratorConfig):

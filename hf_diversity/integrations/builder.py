@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import datasets
 import pyarrow as pa
 
-from hf_diversity.options import InputError, Options
+from hf_diversity.core.options import InputError, Options
 
 MIN_SHARDS, MAX_SHARDS = 16, 1_024
 ROWS_PER_TABLE = 16_384
@@ -30,7 +30,7 @@ class GeneratorConfig(datasets.BuilderConfig):
         """Equal options share a cache entry however they were spelt, and changed generator code gets a new one."""
         digest = hashlib.sha256(f"{self.options.model_dump_json()} {custom_features}".encode())
         root = resources.files("hf_diversity")
-        sources = [root / "seeds.py", *(root / "hub").iterdir(), *(root / self.PACKAGE).iterdir()]
+        sources = [root / "core" / "seeds.py", *(root / "integrations").iterdir(), *(root / self.PACKAGE).iterdir()]
         for source in sorted(sources, key=str):
             if source.name.endswith(".py"):
                 digest.update(source.read_bytes())

@@ -4,8 +4,8 @@ import importlib
 import os
 from collections.abc import Sequence
 
-from hf_diversity.flags import Parser
-from hf_diversity.options import InputError
+from hf_diversity.cli.flags import Parser
+from hf_diversity.core.options import InputError
 
 
 def pretrain(parser: Parser, arguments: Sequence[str]) -> None:
@@ -24,7 +24,7 @@ def finetune(parser: Parser, arguments: Sequence[str]) -> None:
 
 
 def _recipe(parser: Parser, arguments: Sequence[str], preset: str, tasks: Sequence[str]) -> None:
-    from hf_diversity.runs import Run
+    from hf_diversity.core.runs import Run
     from hf_diversity.training.grid import PRESETS, TASKS, default_output_dir, run_config, run_name
     from hf_diversity.training.options import RecipeLaunch
 

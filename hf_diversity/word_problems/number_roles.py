@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations_with_replacement, pairwise
 
 from hf_diversity.circuits.expression import Number
-from hf_diversity.word_problems import cautions
+from hf_diversity.word_problems import fixed_numbers
 from hf_diversity.word_problems.equations import Equation
 from hf_diversity.word_problems.numerals import in_digits, in_words
 from hf_diversity.word_problems.problems import Problem
@@ -26,10 +26,10 @@ class Census:
         statements = Counter(in_digits(question))
         uses = Counter(leaf.value() for equation in equations for leaf in equation.expression.leaves())
         results = Counter(equation.value for equation in equations)
-        forms = cautions.percentages(question)
+        forms = fixed_numbers.percentages(question)
 
         self.stated, self.spelt, self.results = set(statements), set(in_words(question)), set(results)
-        self.implied = cautions.implied_numbers(question, solution)
+        self.implied = fixed_numbers.implied_numbers(question, solution)
         known = self.stated | self.spelt | self.results | self.implied
         self.unknown = uses.keys() - known
         self.quoted = set(in_digits(solution)) - known - self.unknown  # in the prose, but in no equation
@@ -37,10 +37,10 @@ class Census:
         self.unused = {number for number in self.stated if not forms.get(number, {number}) & uses.keys()}
         self.overused = {number for number, count in uses.items() if count > statements[number] + results[number]}
 
-        ambiguous = {number for number in self.overused if number in self.implied or cautions.is_count(number)}
+        ambiguous = {number for number in self.overused if number in self.implied or fixed_numbers.is_count(number)}
         in_prose = self.spelt | set(in_words(solution))
         lengths = {len(equation.expression.leaves()) for equation in equations}  # an average divides by one of these
-        fixed = cautions.fixed_numbers(question) | self.implied | self.unused | lengths | in_prose | ambiguous
+        fixed = fixed_numbers.fixed_numbers(question) | self.implied | self.unused | lengths | in_prose | ambiguous
         self.free = self.stated - fixed - self.results
         self.recomputed = (self.results | self.quoted) - self.stated - in_prose - ambiguous
 

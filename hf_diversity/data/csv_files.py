@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
 
 DELIMITERS = "\t;,"  # on a tie the first wins, since prose is full of commas
 _FORMULA = re.compile(r"(?![-+][\d.,]+$)'*\s*[-+=@]")

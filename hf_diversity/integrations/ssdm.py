@@ -6,7 +6,7 @@ import datasets
 import numpy as np
 import pyarrow as pa
 
-from hf_diversity.hub.builder import GeneratorBuilder, GeneratorConfig
+from hf_diversity.integrations.builder import GeneratorBuilder, GeneratorConfig
 from hf_diversity.ssdm.options import SSDMOptions
 from hf_diversity.ssdm.sampler import NO_TOKEN, Sampler
 from hf_diversity.ssdm.world import World

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from hf_diversity.options import unknown
+from hf_diversity.core.options import unknown
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 _ROOT = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
 
 

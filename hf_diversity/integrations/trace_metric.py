@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hf_diversity.circuits.scores import trace_scores
-from hf_diversity.hub.metric import PerExampleMetric
-from hf_diversity.options import InputError
+from hf_diversity.core.options import InputError
+from hf_diversity.integrations.metric import PerExampleMetric
 
 
 class AccTrace(PerExampleMetric):

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hf_diversity.flags import Parser
+from hf_diversity.cli.flags import Parser
 
 
 def plan(parser: Parser, arguments: Sequence[str]) -> None:

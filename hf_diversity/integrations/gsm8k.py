@@ -6,8 +6,8 @@ from typing import Any
 import datasets
 import pyarrow as pa
 
-from hf_diversity.hub.builder import GeneratorBuilder, GeneratorConfig
-from hf_diversity.tables import Row
+from hf_diversity.data.tables import Row
+from hf_diversity.integrations.builder import GeneratorBuilder, GeneratorConfig
 from hf_diversity.word_problems.arms import digest_of_files, gsm8k_splits
 from hf_diversity.word_problems.options import GSM8KOptions
 

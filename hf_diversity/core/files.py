@@ -1,4 +1,4 @@
-"""Writing a file at one stroke, so that neither a reader nor a later run ever meets half of it."""
+"""Writing a file atomically, so that neither a reader nor a later run ever meets half of it."""
 
 import os
 from pathlib import Path

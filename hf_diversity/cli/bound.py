@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hf_diversity import theory
-from hf_diversity.flags import Parser
-from hf_diversity.options import InputError
+from hf_diversity.cli.flags import Parser
+from hf_diversity.core.options import InputError
 
 FIGURE_FORMATS = (".png", ".pdf", ".svg")
 

@@ -11,7 +11,7 @@ import datasets
 import evaluate
 import numpy as np
 
-from hf_diversity.options import InputError, unknown
+from hf_diversity.core.options import InputError, unknown
 
 SHARED_KEYWORDS = ("logits", "reverse")  # `combine` hands every keyword to every metric
 

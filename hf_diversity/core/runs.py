@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import filelock
 
-from hf_diversity.files import PARTIAL, write_file
-from hf_diversity.options import InputError, Options
+from hf_diversity.core.files import PARTIAL, write_file
+from hf_diversity.core.options import InputError, Options
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,9 +13,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hf_diversity.csv_files import read_csv, write_csv
-from hf_diversity.files import write_file
-from hf_diversity.options import InputError, unknown
+from hf_diversity.core.files import write_file
+from hf_diversity.core.options import InputError, unknown
+from hf_diversity.data.csv_files import read_csv, write_csv
 
 if TYPE_CHECKING:
     import datasets
@@ -126,7 +126,7 @@ def check_output(path: Path, overwrite: bool = True, source: Path | None = None)
 
 
 def write_rows(path: str | Path, rows: Sequence[Row], overwrite: bool = False) -> None:
-    """Write at one stroke, in the format that the suffix names. A file that already holds these rows is no obstacle."""
+    """Write atomically, in the format that the suffix names. A file that already holds these rows is no obstacle."""
     path = Path(path)
     content = _encode(rows, _suffix(path))
     check_output(path, overwrite or (path.is_file() and path.read_bytes() == content))

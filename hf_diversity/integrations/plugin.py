@@ -16,9 +16,9 @@ from fsspec import AbstractFileSystem
 
 PROTOCOL = "hf-diversity"
 BUILDERS = {
-    "circuits.json": "hf_diversity.hub.circuits:Circuits",
-    "gsm8k.json": "hf_diversity.hub.gsm8k:GSM8K",
-    "ssdm.json": "hf_diversity.hub.ssdm:SSDM",
+    "circuits.json": "hf_diversity.integrations.circuits:Circuits",
+    "gsm8k.json": "hf_diversity.integrations.gsm8k:GSM8K",
+    "ssdm.json": "hf_diversity.integrations.ssdm:SSDM",
 }
 
 

@@ -1,15 +1,15 @@
-"""The `hf-diversity` command. Each subcommand declares its flags, and imports its work only when it has read them."""
+"""The table of subcommands, and those that need no file of their own."""
 
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hf_diversity.commands.bound import bound
-from hf_diversity.commands.data import audit, select, variants
-from hf_diversity.commands.plan import plan
-from hf_diversity.commands.recipes import classify, finetune, pretrain
-from hf_diversity.flags import Parser, run_command
-from hf_diversity.options import unknown
+from hf_diversity.cli.bound import bound
+from hf_diversity.cli.data import audit, select, variants
+from hf_diversity.cli.flags import Parser, run_command
+from hf_diversity.cli.plan import plan
+from hf_diversity.cli.recipes import classify, finetune, pretrain
+from hf_diversity.core.options import unknown
 
 
 def sweep(parser: Parser, arguments: Sequence[str]) -> None:

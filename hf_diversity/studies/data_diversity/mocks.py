@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from hf_diversity.files import PARTIAL
-from hf_diversity.tables import Row, write_rows
+from hf_diversity.core.files import PARTIAL
+from hf_diversity.data.tables import Row, write_rows
 
 ARCHITECTURES = ("gpt2", "mistral")
 GOODS = {

@@ -1,0 +1,1 @@
+"""What every other package rests on: options, seeds, files and run folders."""
