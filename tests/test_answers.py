@@ -117,10 +117,30 @@ def test_the_metric():
     assert metric.compute(predictions=texts, references=np.array([4, 5, 6, 0])) == {
         "acc_answer": 0.5,
         "acc_answer_strict": 0.25,
+        "matched_as_number": 1.0,
     }
+    with pytest.raises(InputError, match=r"references\[0\]=None"):
+        metric.compute(predictions=["4"], references=[None])
     with pytest.raises(InputError, match="4 predictions but 1 references"):
         metric.compute(predictions=texts, references=[4])
     with pytest.raises(InputError, match="decode"):
         metric.compute(predictions=[[1, 2]], references=[4])
     with pytest.raises(InputError, match="give a list"):
         metric.compute(predictions="4", references="4")
+
+
+def test_the_metric_matches_each_reference_by_its_kind():
+    metric = evaluate.combine(["metrics/acc_answer"])
+    texts, references = ["7.0", "Gate 9", "(B)", "Oslo"], ["7", "Pier 9", "B", "Oslo"]
+    shares = {"matched_as_number": 0.25, "matched_as_choice": 0.25, "matched_as_text": 0.5}
+    assert metric.compute(texts, references) == {"acc_answer": 0.75, "acc_answer_strict": 0.5, **shares}
+    metric.add_batch(texts, references)
+    assert metric.compute(match="text") == {"acc_answer": 0.25, "acc_answer_strict": 0.25, "matched_as_text": 1.0}
+
+
+def test_batching_does_not_change_the_kinds():
+    metric = evaluate.load("metrics/acc_answer")
+    metric.add(prediction="3.1", reference="3.10")
+    metric.add(prediction="3.9.2", reference="3.9.2")
+    assert len(metric) == 2
+    assert metric.compute()["acc_answer"] == 0.5

@@ -1,16 +1,20 @@
 """Final-answer accuracy as an `evaluate` metric. The script in metrics/acc_answer subclasses it."""
 
-from typing import Any
+import numbers
+from decimal import Decimal
+from typing import Any, get_args
+
+import numpy as np
 
 from hf_diversity.core.options import InputError
+from hf_diversity.evaluation.matching import Kind, Match, judge, kinds_of
 from hf_diversity.integrations.metric import PerExampleMetric
-from hf_diversity.word_problems.answers import is_right
 
 
 class AccAnswer(PerExampleMetric):
-    """Answer accuracy: the share of completions whose final answer equals the reference exactly."""
+    """Answer accuracy: the share of completions whose final answer is the reference's."""
 
-    VALUES = ("acc_answer", "acc_answer_strict")
+    VALUES = ("acc_answer", "acc_answer_strict", *(f"matched_as_{kind}" for kind in get_args(Kind)))
 
     def score(self, predictions: Any, references: Any, logits: Any) -> dict[str, Any]:
         texts, answers = _as_list("predictions", predictions), _as_list("references", references)
@@ -19,11 +23,27 @@ class AccAnswer(PerExampleMetric):
         for index, text in enumerate(texts):
             if not isinstance(text, str):
                 raise InputError(f"predictions[{index}]={text!r:.60} is not text; decode the model's tokens first")
-        pairs = list(zip(texts, answers, strict=True))
-        return {
-            "acc_answer": [is_right(text, answer) for text, answer in pairs],
-            "acc_answer_strict": [is_right(text, answer, strict=True) for text, answer in pairs],
+        return {"texts": texts, "references": [_as_text(index, answer) for index, answer in enumerate(answers)]}
+
+    def finish(self, batches: list[dict[str, Any]], match: Match = "auto", **options: Any) -> list[dict[str, Any]]:
+        """All at once, so that the kinds do not depend on how the examples were batched."""
+        texts, references = ([each for batch in batches for each in batch[name]] for name in ("texts", "references"))
+        kinds = kinds_of(references, match)
+        verdicts = list(map(judge, texts, references, kinds))
+        values = {
+            "acc_answer": [verdict.is_right for verdict in verdicts],
+            "acc_answer_strict": [verdict.is_right_strict for verdict in verdicts],
         }
+        return [values | {f"matched_as_{kind}": [each == kind for each in kinds] for kind in get_args(Kind)}]
+
+    def summarize(self, values: dict[str, np.ndarray], **options: Any) -> dict[str, Any]:
+        return {name: mean for name, mean in super().summarize(values).items() if mean or name.startswith("acc")}
+
+
+def _as_text(index: int, reference: Any) -> str:
+    if not isinstance(reference, str | numbers.Real | Decimal) or reference != reference:
+        raise InputError(f"references[{index}]={reference!r:.60} will not do: give a text or a number")
+    return str(reference)
 
 
 def _as_list(name: str, values: Any) -> list[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from hf_diversity.core.options import InputError, unknown
 
-SHARED_KEYWORDS = ("logits", "reverse")  # `combine` hands every keyword to every metric
+SHARED_KEYWORDS = ("logits", "reverse", "match")  # `combine` hands every keyword to every metric
 
 
 class PerExampleMetric(evaluate.Metric):
@@ -24,11 +24,15 @@ class PerExampleMetric(evaluate.Metric):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._batches: list[np.ndarray] = []
+        self._batches: list[dict[str, Any]] = []
 
     def score(self, predictions: Any, references: Any, logits: Any) -> dict[str, Any]:
-        """For each name in VALUES, one number per example."""
+        """What to keep of a batch, with an entry per example: as a rule, a number for each name in VALUES."""
         raise NotImplementedError
+
+    def finish(self, batches: list[dict[str, Any]], **options: Any) -> list[dict[str, Any]]:
+        """For values that depend on all of the batches, or on a keyword of `compute`."""
+        return batches
 
     def summarize(self, values: dict[str, np.ndarray], **options: Any) -> dict[str, Any]:
         return {name: float(column.mean()) for name, column in values.items()}
@@ -37,8 +41,7 @@ class PerExampleMetric(evaluate.Metric):
         """Score a batch, for `compute` to average."""
         if predictions is None or references is None:
             raise InputError(f"{self.name} needs both predictions= and references=")
-        values = self.score(predictions, references, logits)
-        self._batches.append(np.stack([np.asarray(values[name], dtype=float) for name in self.VALUES], 1))
+        self._batches.append(self.score(predictions, references, logits))
 
     def add(self, *, prediction: Any = None, reference: Any = None, **plural: Any) -> None:
         """Score one example, for `compute` to average."""
@@ -52,8 +55,12 @@ class PerExampleMetric(evaluate.Metric):
         logits = options.pop("logits", None)
         if predictions is not None or references is not None:
             self.add_batch(predictions=predictions, references=references, logits=logits)
-        values = np.concatenate([np.empty((0, len(self.VALUES))), *self._batches])
-        self._batches = []
+        batches, self._batches = self._batches, []
+        tables = [
+            np.stack([np.asarray(batch[name], dtype=float) for name in self.VALUES], 1)
+            for batch in self.finish(batches, **options)
+        ]
+        values = np.concatenate([np.empty((0, len(self.VALUES))), *tables])
         if self.num_process > 1:
             values = self._gather(values)
         if self.process_id > 0:
@@ -63,7 +70,7 @@ class PerExampleMetric(evaluate.Metric):
         return self.summarize(dict(zip(self.VALUES, values.T, strict=True)), **options)
 
     def __len__(self) -> int:
-        return sum(map(len, self._batches))
+        return sum(len(next(iter(batch.values()))) for batch in self._batches)
 
     def _gather(self, values: np.ndarray) -> np.ndarray:
         gatherer = Gatherer(

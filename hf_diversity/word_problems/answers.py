@@ -1,21 +1,17 @@
 r"""The final answer of a worked solution, as an exact number.
 
-A model's answer is the first number that it marks: with `####` or `###`, "the answer is", `\boxed{}`, or `A:` or
-`Answer:` at the start of a line. Without a mark it is the last number, which a strict score does not accept. What
-follows an end token, or a new question that the model asks itself, does not count.
+A model's answer is the first number that it marks: with `####` or `###`, "the answer is", `<answer>`, or `A:` or
+`Answer:` at the start of a line. Of several `\boxed{}`, the last counts. Without a mark it is the last number, which a
+strict score does not accept. Reasoning in `<think>` does not count, nor what follows an end token or a new question.
 
     >>> is_right("So it costs $1,250.\n#### $1,250.00 in all\nQuestion: What is 2 + 2?\n#### 4", 1250)
     True
     >>> is_right("3 * 4 = 12 pears", "12"), is_right("3 * 4 = 12 pears", "12", strict=True)
     (True, False)
-
-A mark governs the rest of its line, up to `REACH` characters. So reading takes linear time, and a marked answer is
-settled as soon as that stretch is written.
 """
 
 import numbers
 import re
-from collections import deque
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
@@ -23,41 +19,47 @@ from typing import NamedTuple
 
 from hf_diversity.circuits.traces import read_trace
 from hf_diversity.core.options import InputError
+from hf_diversity.word_problems import marks
+from hf_diversity.word_problems.marks import REACH
 
 Reference = str | int | float | Fraction | Decimal
 
-REACH = 120
-_SEPARATOR = r"(?:,\\!|,|\{,\}|\\,|[\u2009\u202f])"
-_DECIMAL = rf"(?:(?:\d{{1,3}}(?:{_SEPARATOR}\d{{3}})+(?!\d)|\d++)(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d{{1,2}}(?!\d))?"
+_SEPARATOR = r"(?:,\\!|,|\{,\}|\\,|[\u00a0\u2009\u202f])"
+_DECIMAL_COMMA = (
+    r"""(?<![,(\[{])(?:0,\d++|(?:\d{1,3}(?:[.\ ]\d{3}){1,9}|\d++)(?:,|\{,\})(?!\d{3}(?!\d))\d++)(?![,.]\d)"""
+)
+_SPACED = r"(?<![\d.,]\ )[1-9]\d{0,2}(?:\ \d{3}){1,9}+(?![\d/]|-\w|,\d|\ \d)"
+_WHOLE = rf"\d{{1,3}}(?:{_SEPARATOR}\d{{3}})+(?!\d)|{_SPACED}|\d++"
+_DECIMAL = rf"(?:{_DECIMAL_COMMA}|(?:{_WHOLE})(?:\.\d++)?|\.\d++)(?:[eE][-+]?\d{{1,2}}(?!\d))?"
 _NUMBER = re.compile(
-    rf"""(?P<minus>(?<![\w)%])[-−–](?:\\?[$€£¥₹])?)?
-    (?: (?:(?P<whole>\d++)\ ?)?\\[dt]?frac\{{(?P<over>-?{_DECIMAL})\}}\{{(?P<under>{_DECIMAL})\}}
+    rf"""(?=[-−–\d.\\])(?P<minus>(?<![\w)%])[-−–](?:\\?[$€£¥₹])?)?
+    (?: (?:(?P<whole>\d++)\ ?)?\\[dt]?frac
+        \ ?(?P<over>\d|\{{-?{_DECIMAL}\}})\ ?(?P<under>\d|\{{{_DECIMAL}\}})
       | (?<![\d^])(?<!\^\{{)(?!(?<=[\w.])\.)
         (?:(?P<units>\d++)\ (?=\d++/\d))?(?P<top>{_DECIMAL})(?:\ ?/\ ?(?P<bottom>{_DECIMAL}))? )""",
     re.VERBOSE,
-)
-_MARK = re.compile(
-    r"""(?: (?P<hashes>\#{3,}+) | \banswer\ is\b | \bfinal\ answer[*]{0,2}: | \\(?:boxed|fbox)
-          | (?P<label>(?:^|(?<=\#\ ))[*]{0,2}(?:A|Answer)[*]{0,2}:) )[\s:*]*+""",
-    re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )
 _GOVERNED = re.compile(rf"[^\n<]{{0,{REACH}}}")
 _DECORATION = re.compile(r"(?:[\s*_`\"'{$€£¥₹≈~]|\\[$(\[]|\\(?:text|math)\w*|US(?:D|(?=\$))|Rs\.?|[a-z] ?=)*+")
 _WORKING = re.compile(r"(?:[-+*/x×÷^()\d.,$% ]++=)++")
 _MORE_ARITHMETIC = re.compile(r"(?: [a-z]++ | ?)[-+*x×÷^:] ?\$?\d")
-_UNIT = re.compile(r"\W*+(?:[^\W\d]++\W*+){0,2}")
-_HEADING = re.compile(r"\d++[.:)] ++\**[^\W\d]")
-_END = re.compile(
-    r"</s>|<eos>|<end_of_turn>|<\|\w{1,30}\|>|(?:^|(?<=[.!?] ))(?:#{1,4} |\*\*|\[)?(?:Q|Question|Problem)\**[:\]]",
-    re.MULTILINE,
+_FORMULA_BEFORE = re.compile(r"(?:\\sqrt ?\{?|√\(?|(?:\\pi|π)(?:\}\{| ?/ ?))\Z")
+_FORMULA_AFTER = re.compile(r" ?(?:\\(?:sqrt|pi)(?![a-z])|[π√])|\^\{?-?\d|!? ?\\(?:times|cdot) ?\d")
+_UNIT = re.compile(r"\W*+(?:[^\W\d]++[^\w(]*+){0,2}(?:\([^()]*+\)\W*+)?")
+_LATEX_UNIT = re.compile(
+    r"(?:[\s}$.*°%]|\\[ ,;!%$]|\^\{?\\circ"
+    r"|(?:\\(?:text|mbox|mathrm)\w*\{[^{}\d]*+\}|(?<= )[a-zA-Z/]{2,}+)(?:\^\{?\d)?)*+"
 )
-_PLAIN_ENDING = re.compile(r"#### (\d+)\Z")
-_COMPACT_TRACE = re.compile(r"[-+*()\d]++(?:=[-+*()\d]++)++")
+_HEADING = re.compile(r"\d++[.:)] ++\**[^\W\d]")
+_BOX_OPENING = re.compile(r"\\(?:boxed|fbox)")
+_TITLE = re.compile(r"\d++ ++[^\W\d]")
+PLAIN_ENDING = re.compile(r"#### (\d+)\Z")
+COMPACT_TRACE = re.compile(r"[-+*()\d]++(?:=[-+*()\d]++)++")
 
 
 class Answer(NamedTuple):
     number: Fraction | None
-    """None if there is no number, or none with a value, such as 1/0."""
+    """None if there is no number, or none with a value, such as 1/0, or if it is part of a formula."""
     is_marked: bool = False
     is_settled: bool = False
     """More text would not change it."""
@@ -65,7 +67,7 @@ class Answer(NamedTuple):
 
 def is_right(completion: str, reference: Reference, strict: bool = False) -> bool:
     """Whether the completion's answer equals the reference, a number or a full solution. `strict` demands a mark."""
-    if isinstance(reference, str) and _COMPACT_TRACE.fullmatch(reference.strip()):
+    if isinstance(reference, str) and COMPACT_TRACE.fullmatch(reference.strip()):
         stated = read_trace("compact", completion).answer
         if stated is not None:  # in a compact circuit trace, the end of the chain is the mark
             return _last_number(stated) == read_reference(reference)
@@ -79,10 +81,17 @@ def has_answered(text: str) -> bool:
 
 
 def read_answer(completion: str) -> Answer:
-    text = completion.lstrip()
-    ends = (end.start() for end in _END.finditer(text) if end.start() or end[0].startswith("<"))
-    end = next(ends, len(text))
-    return next(_marked_answers(text, end), None) or Answer(_last_number(text[:end]))
+    whole = marks.without_reasoning(completion).lstrip()
+    text = marks.before_next_question(whole)
+    answer = _first_marked(text) or Answer(_last_number(text))
+    is_over = len(text) < len(whole) or marks.has_ended(completion)
+    return answer._replace(is_settled=answer.is_settled or (answer.is_marked and is_over))
+
+
+def is_settled(text: str) -> bool:
+    """As `has_answered`, at less cost, for a text that holds no reasoning and has not ended."""
+    answer = _first_marked(text)
+    return answer is not None and answer.is_settled
 
 
 def read_reference(reference: Reference) -> Fraction:
@@ -90,27 +99,64 @@ def read_reference(reference: Reference) -> Fraction:
     if isinstance(reference, bool) or not isinstance(reference, str | numbers.Real | Decimal):
         raise InputError(f"the reference {reference!r:.80} will not do: give a number or a solution's text")
     text = str(reference)
-    if plain := _PLAIN_ENDING.search(text[-REACH:]):  # nearly every solution, at a tenth of the cost
+    if plain := PLAIN_ENDING.search(text[-REACH:]):  # nearly every solution, at a tenth of the cost
         return Fraction(int(plain[1]))
-    marked = deque(_marked_answers(text, len(text)), maxlen=1)
-    number = marked[0].number if marked else _last_number(text)
+    text = marks.without_reasoning(text)
+    marked = marks.last(answer for _, answer in _marked_answers(text))
+    number = marked.number if marked else _last_number(text)
     if number is None:
         raise InputError(f"the reference {reference!r:.80} holds no number; give one, or a solution that ends in one")
     return number
 
 
-def _marked_answers(text: str, end: int) -> Iterator[Answer]:
-    for mark in _MARK.finditer(text, 0, end):
+def split_number(text: str) -> tuple[Fraction | None, str]:
+    """The number that a text opens with, after any currency or `x =`, and the rest."""
+    number = _NUMBER.match(text, _skip(_DECORATION, text, _skip(_WORKING, text, 0)))
+    return (_value(number), text[number.end() :]) if number else (None, text)
+
+
+def plain_number(latex: str) -> Fraction | None:
+    """The value of a formula that is one number, but for its unit. A comma there parts the items of a list."""
+    number, rest = split_number(latex)
+    return number if _LATEX_UNIT.fullmatch(rest) and not re.search(r"\d,(?!\d{3}(?!\d)|\\!)", latex) else None
+
+
+def _first_marked(text: str) -> Answer | None:
+    """A box, or a number in what may be a heading, holds only until a better mark comes."""
+    found, is_boxed = None, False
+    for mark, answer in _marked_answers(text):
+        is_heading = mark["hashes"] == "###" and _TITLE.match(text, mark.end()) and _opens_line(mark)
+        if marks.boxed(mark):
+            found, is_boxed = answer, True
+        elif is_heading:
+            found = found or answer._replace(is_settled=False)
+        elif not is_boxed or mark["hashes"]:
+            may_be_in_a_box = _BOX_OPENING.search(text, 0, mark.start())
+            return answer._replace(is_settled=False) if may_be_in_a_box else answer
+    return found
+
+
+def _opens_line(mark: re.Match[str]) -> bool:
+    return mark.start() == 0 or mark.string[mark.start() - 1] == "\n"
+
+
+def _marked_answers(text: str) -> Iterator[tuple[re.Match[str], Answer]]:
+    for mark in marks.MARK.finditer(text):
+        if box := marks.boxed(mark):
+            value = plain_number(box)
+            if value is not None or not marks.WORD.search(box):
+                yield mark, Answer(value, is_marked=True)
+            continue
         stop = _skip(_GOVERNED, text, mark.end())
         line = text[mark.end() : stop]
         if (mark["hashes"] or "\n" in mark[0]) and _HEADING.match(line):
             continue
         number = _NUMBER.match(line, _skip(_DECORATION, line, 0 if mark["label"] else _skip(_WORKING, line, 0)))
-        if not number or _MORE_ARITHMETIC.match(line, number.end()):
+        if not number or _MORE_ARITHMETIC.match(line, number.end()) or _BOX_OPENING.search(line):
             continue
         if mark["label"] and not _UNIT.fullmatch(line, number.end()):
             continue  # `A:` also opens whole solutions, so it marks only a number that is alone but for its unit
-        yield Answer(_value(number), is_marked=True, is_settled=stop < len(text))
+        yield mark, Answer(_value(number), is_marked=True, is_settled=stop < len(text))
 
 
 def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
@@ -119,19 +165,27 @@ def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
 
 
 def _last_number(text: str) -> Fraction | None:
-    last = deque(_NUMBER.finditer(text), maxlen=1)
-    return _value(last[0]) if last else None
+    last = marks.last(_NUMBER.finditer(text))
+    return _value(last) if last else None
 
 
 def _value(number: re.Match[str]) -> Fraction | None:
-    if len(number[0]) > REACH:
+    text, (start, end) = number.string, number.span()
+    if end - start > REACH or _FORMULA_AFTER.match(text, end) or _FORMULA_BEFORE.search(text, max(start - 9, 0), start):
         return None
     parts = (
         number["whole"] or number["units"] or "0",
         number["over"] or number["top"],
         number["under"] or number["bottom"],
     )
-    whole, top, bottom = (Fraction(re.sub(_SEPARATOR, "", part) if part else 1) for part in parts)
+    whole, top, bottom = (_decimal(part or "1") for part in parts)
     if not bottom:
         return None
     return (whole + top / bottom) * (-1 if number["minus"] else 1)
+
+
+def _decimal(numeral: str) -> Fraction:
+    numeral = numeral.strip("{}")
+    if re.match(rf"-?{_DECIMAL_COMMA}", numeral):
+        numeral = re.sub(r"[.{}]", "", numeral).replace(",", ".")
+    return Fraction(re.sub(rf"{_SEPARATOR}| ", "", numeral))
