@@ -14,6 +14,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from hf_diversity.core.jit import cached_njit
 from hf_diversity.kernels.simd import LANES, exp, full, gather, load, maximum, scatter, store, sum_rows
 
 Heads = Float[Tensor, "batch head position dim"]
@@ -25,7 +26,7 @@ _UNUSED = np.empty((1, 1, 1, LANES), np.float32)
 def _kernels(dim: int, drops: bool, relative: bool) -> tuple[Any, Any]:
     """The arguments are constants to the compiler, which leaves out what they switch off."""
 
-    @numba.njit(parallel=True, cache=True)
+    @cached_njit(parallel=True)
     def forward(
         query: Any, key: Any, value: Any, bias: Any, mask: Any, tables: Any, scale: float, causal: bool, stats: Any,
         out: Any,
@@ -60,7 +61,7 @@ def _kernels(dim: int, drops: bool, relative: bool) -> tuple[Any, Any]:
                 store(stats[task], 2 * i, top)
                 store(stats[task], 2 * i + 1, 1.0 / total)
 
-    @numba.njit(parallel=True, cache=True)
+    @cached_njit(parallel=True)
     def backward(
         query: Any, key: Any, value: Any, bias: Any, mask: Any, tables: Any, scale: float, causal: bool, stats: Any,
         d_out: Any, grads: Any, d_tables: Any,

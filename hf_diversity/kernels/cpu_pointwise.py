@@ -13,13 +13,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from hf_diversity.core.jit import cached_njit
 from hf_diversity.kernels.simd import exp
 
 ONE, THREE = np.float32(1), np.float32(3)
 LINEAR, CUBIC = np.float32(2 * math.sqrt(2 / math.pi)), np.float32(2 * math.sqrt(2 / math.pi) * 0.044715)
 
 
-@numba.njit(parallel=True, cache=True, fastmath={"contract"}, error_model="numpy")
+@cached_njit(parallel=True, fastmath={"contract"}, error_model="numpy")
 def _gelu(inputs: np.ndarray, outputs: np.ndarray, slopes: np.ndarray) -> None:
     for index in numba.prange(len(inputs)):
         x = inputs[index]
@@ -43,7 +44,7 @@ class Gelu(torch.autograd.Function):
         return ctx.saved_tensors[0].mul_(d_outputs)
 
 
-@numba.njit(parallel=True, cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+@cached_njit(parallel=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 def _cross_entropy(
     logits: np.ndarray, tops: np.ndarray, labels: np.ndarray, weights: np.ndarray, losses: np.ndarray, grads: np.ndarray
 ) -> None:

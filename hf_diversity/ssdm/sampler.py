@@ -6,10 +6,10 @@ the ones before it. That makes shards, streaming, several processes and resuming
 
 from functools import cached_property
 
-import numba
 import numpy as np
 from jaxtyping import Int
 
+from hf_diversity.core.jit import cached_njit
 from hf_diversity.core.seeds import stream_key
 from hf_diversity.ssdm.world import World
 
@@ -89,7 +89,7 @@ def _cdf(weights: np.ndarray) -> np.ndarray:
     return sums / sums[..., -1:]
 
 
-@numba.njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def _walk(cdfs: np.ndarray, chain: np.ndarray, slots: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Run each row's chain over its positions, stepping over the slots. A chain's last CDF draws its first token."""
     num_generic = cdfs.shape[2]
