@@ -9,7 +9,7 @@ _ROOT = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.pa
 
 
 def dataset_path(name: str) -> str:
-    """What `datasets.load_dataset` takes for ssdm, circuits or gsm8k."""
+    """What `datasets.load_dataset` takes for ssdm, circuits, gsm8k or scan."""
     return _find("dataset", name, {card.parent.name: card.parent for card in _ROOT.glob("dataset_scripts/*/README.md")})
 
 

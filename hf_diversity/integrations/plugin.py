@@ -18,6 +18,7 @@ PROTOCOL = "hf-diversity"
 BUILDERS = {
     "circuits.json": "hf_diversity.integrations.circuits:Circuits",
     "gsm8k.json": "hf_diversity.integrations.gsm8k:GSM8K",
+    "scan.json": "hf_diversity.integrations.scan:Scan",
     "ssdm.json": "hf_diversity.integrations.ssdm:SSDM",
 }
 

@@ -1,0 +1,1 @@
+"""SCAN (Lake and Baroni, 2018), generated from its published grammar."""
