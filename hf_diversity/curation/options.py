@@ -1,12 +1,15 @@
 """The settings of an audit and of a selection."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from hf_diversity.core.options import InputError
 from hf_diversity.word_problems.forms import Form
 from hf_diversity.word_problems.options import ColumnOptions, Location
+
+Pick = Literal["diverse", "random"]
+DEFAULT_BALANCE = 0.5
 
 
 class StructureOptions(ColumnOptions):
