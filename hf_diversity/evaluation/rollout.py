@@ -10,21 +10,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from hf_diversity.core.options import InputError
 from hf_diversity.core.seeds import stream
+from hf_diversity.models.trials import cache_of
 from hf_diversity.ssdm.inputs import Columns
-
-CACHE_FIELDS = ("cache", "past_key_values", "cache_params")  # by model family and transformers version
 
 
 class Completions(NamedTuple):
     sequences: Int[Tensor, "*row position"]
     """The prompts, followed by the model's tokens."""
     logits: Float[Tensor, "*row step vocab"]
-    """The output that chose each of those tokens."""
+    """The output that chose each of those tokens. There are no steps in it without `keep_logits`."""
 
 
 def roll_out(
@@ -33,27 +32,59 @@ def roll_out(
     noise: Float[Tensor, "*row step"],
     greedy: bool,
     forced: Int[Tensor, "*row step"] | None = None,
+    end_token: int | None = None,
+    keep_logits: bool = True,
 ) -> Completions:
     """One new token for each step of `noise`. A model that returns no cache is shown the whole sequence each time.
 
-    Where `forced` is not negative it stands in for the model's choice, which lets prompts differ in length.
+    Where `forced` is not negative it stands in for the model's choice, which lets prompts differ in length. A row that
+    has chosen `end_token` repeats it from there on, with logits of 0. Outside `torch.vmap` such rows cost no more time.
     """
     cache: dict[str, Any] = {}
-    sequences, steps = prompts, []
+    sequences, steps, ended = prompts, [], torch.zeros_like(prompts[..., 0], dtype=torch.bool)
+    can_stop = end_token is not None and torch.func.debug_unwrap(prompts) is prompts
+    live = None  # the rows that the model still reads, once that is not all of them
     for step, uniform in enumerate(noise.unbind(-1)):
-        output = model(input_ids=sequences[..., -1:] if cache else sequences, use_cache=True, **cache)
-        cache = next(({field: output[field]} for field in CACHE_FIELDS if field in output), {})
-        logits = output["logits"][..., -1, :].float()
-        if greedy:
-            token = logits.argmax(-1)
-        else:
-            cumulative = logits.softmax(-1).cumsum(-1)
-            token = (cumulative[..., :-1] <= uniform[..., None] * cumulative[..., -1:]).sum(-1)
+        shown = sequences[..., -1:] if cache else sequences
+        output = model(input_ids=shown if live is None else shown[live], use_cache=True, **cache)
+        cache, logits = cache_of(output), output["logits"][..., -1, :].float()
+        if live is not None:
+            logits = logits.new_zeros(len(ended), logits.shape[-1]).index_copy_(0, live, logits)
+        token = _choose(logits, uniform, greedy)
+        is_free = True if forced is None else forced[..., step] < 0
         if forced is not None:
-            token = torch.where(forced[..., step] < 0, token, forced[..., step])
+            token = torch.where(is_free, token, forced[..., step])
+        if keep_logits:
+            steps.append(logits if end_token is None else logits.masked_fill(ended[..., None], 0))
+        if end_token is not None:
+            token = token.masked_fill(ended, end_token)
+            ended = ended | (token == end_token) & is_free
         sequences = torch.cat([sequences, token[..., None]], -1)
-        steps.append(logits)
-    return Completions(sequences, torch.stack(steps, -2))
+        if can_stop and ended.all():
+            break
+        if can_stop and ended.ndim == 1:
+            live = _without_ended(live, ended, cache)
+    missing = prompts.shape[-1] + noise.shape[-1] - sequences.shape[-1]
+    kept = torch.stack(steps + [torch.zeros_like(logits)] * missing, -2) if steps else logits[..., None, :][..., :0, :]
+    return Completions(torch.nn.functional.pad(sequences, (0, missing), value=end_token), kept)
+
+
+def _choose(logits: Float[Tensor, "*row vocab"], uniform: Float[Tensor, "*row"], greedy: bool) -> Int[Tensor, "*row"]:
+    if greedy:
+        return logits.argmax(-1)
+    cumulative = logits.softmax(-1).cumsum(-1)
+    return (cumulative[..., :-1] <= uniform[..., None] * cumulative[..., -1:]).sum(-1)
+
+
+def _without_ended(live: Tensor | None, ended: Bool[Tensor, " row"], cache: dict[str, Any]) -> Tensor | None:
+    """Drop the rows that have ended, from the cache too, when they are a quarter of those left."""
+    rows = torch.arange(len(ended), device=ended.device) if live is None else live
+    kept = (~ended[rows]).nonzero()[:, 0]
+    if len(kept) > 0.75 * len(rows) or not all(hasattr(each, "reorder_cache") for each in cache.values()):
+        return live
+    for each in cache.values():
+        each.reorder_cache(kept)
+    return rows[kept]
 
 
 def sampling_noise(seed: int, num_rows: int, num_steps: int) -> Float[Tensor, "row step"]:

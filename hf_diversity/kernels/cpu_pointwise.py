@@ -1,10 +1,9 @@
-"""GELU, cross-entropy and dropout on a CPU.
+"""GELU and cross-entropy on a CPU.
 
-The first two find their gradient in the forward pass, while the exponentials are at hand.
+They find their gradient in the forward pass, while the exponentials are at hand.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numba
@@ -77,11 +76,3 @@ class CrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
         (grads,) = ctx.saved_tensors
         return (grads if d_loss == 1 else grads * d_loss), None, None
-
-
-def dropout_mask(shape: Sequence[int], rate: float) -> Tensor:
-    """Seeded by torch's generator, whose own masks cost a third of a step. This spends 16 random bits on a number."""
-    count, threshold = math.prod(shape), min(round(rate * 2**16), 2**16 - 1)
-    bits = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-count // 4)).view(np.uint16)[:count]
-    mask = (bits >= threshold) * np.float32(2**16 / (2**16 - threshold))
-    return torch.from_numpy(mask).view(*shape)

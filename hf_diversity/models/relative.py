@@ -22,27 +22,17 @@ from transformers.models.gpt2.modeling_gpt2 import GPT2Attention, GPT2Block
 from transformers.pytorch_utils import Conv1D
 
 from hf_diversity.core.options import InputError
-
-SHIM = "modeling_relative_gpt2"  # a file in each saved folder, through which trust_remote_code=True finds this module
-AUTO_CLASSES = {"AutoConfig": "RelativeGPT2Config", "AutoModelForCausalLM": "RelativeGPT2LMHeadModel"}
+from hf_diversity.models.installed import Installed, write_shim
 
 
-class _Installed:
-    @classmethod
-    def register_for_auto_class(cls, auto_class: Any = None) -> None:
-        """Loading through the shim calls this, which would make every later save copy this module's source."""
-
-
-class RelativeGPT2Config(_Installed, GPT2Config):
+class RelativeGPT2Config(Installed, GPT2Config):
     """GPT-2's fields. `n_positions` is the number of rows in a table; greater distances share the last row."""
 
     model_type = "relative_gpt2"
     tie_word_embeddings: bool = False
 
     def save_pretrained(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> None:
-        self.auto_map = {auto_class: f"{SHIM}.{name}" for auto_class, name in AUTO_CLASSES.items()}
-        Path(save_directory).mkdir(parents=True, exist_ok=True)
-        Path(save_directory, f"{SHIM}.py").write_text(f"from {__name__} import {', '.join(AUTO_CLASSES.values())}\n")
+        write_shim(self, RelativeGPT2LMHeadModel, Path(save_directory, "modeling_relative_gpt2.py"))
         super().save_pretrained(save_directory, *args, **kwargs)
 
 
@@ -104,7 +94,7 @@ class RelativeBlock(GPT2Block):
                 setattr(module, name, Projection(like=getattr(module, name)))
 
 
-class RelativeGPT2PreTrainedModel(_Installed, GPT2PreTrainedModel):
+class RelativeGPT2PreTrainedModel(Installed, GPT2PreTrainedModel):
     config_class = RelativeGPT2Config
     _no_split_modules = ("RelativeBlock",)
     _supports_sdpa = _supports_flash_attn = _supports_attention_backend = False  # no fused kernel adds relative values

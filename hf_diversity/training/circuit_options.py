@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from hf_diversity.circuits.options import CircuitOptions
-from hf_diversity.models.options import DecoderOptions, ModelOptions
+from hf_diversity.models.options import ModelOptions
 from hf_diversity.training.options import RunConfig
 
 
@@ -30,7 +30,7 @@ class CircuitRun(RunConfig, CircuitOptions):
         return max(256, 2**self.depth * (len(str(self.max_operand)) * (self.depth + 3) + 12) + 100)
 
 
-class TraceRun(CircuitRun, DecoderOptions):
+class TraceRun(CircuitRun, ModelOptions):
     TASK_CLASS = "hf_diversity.training.circuit_tasks:TraceTask"
     PRESET = "traces"
 
@@ -42,5 +42,7 @@ class ClassifyRun(CircuitRun, ModelOptions):
     TASK_CLASS = "hf_diversity.training.circuit_tasks:ClassifyTask"
     PRESET = "classify"
 
+    model_type: str = "bert"
+    """The architecture."""
     task: Literal["classify"] = "classify"
     """What is trained on what."""

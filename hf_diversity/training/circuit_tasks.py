@@ -19,8 +19,7 @@ from hf_diversity.circuits.tokenizer import new_tokenizer
 from hf_diversity.core.runs import SplitScores
 from hf_diversity.core.seeds import stream
 from hf_diversity.evaluation.rollout import roll_out
-from hf_diversity.models.decoder import new_decoder
-from hf_diversity.models.encoder import new_encoder
+from hf_diversity.models.build import new_model
 from hf_diversity.training.stack import IGNORED, Stack
 from hf_diversity.training.task import Task
 
@@ -92,9 +91,9 @@ class CircuitTask(Task):
 class TraceTask(CircuitTask):
     """The loss is on the completion and the end token. The scores come from greedy generation."""
 
-    def build_model(self) -> Any:
+    def new_model(self) -> Any:
         ids = {"eos_token_id": self._tokenizer.eos_token_id, "pad_token_id": self._tokenizer.pad_token_id}
-        return new_decoder(self.config, len(self._tokenizer), self.config.max_length, **ids)
+        return new_model(self.config, self.config.seed, len(self._tokenizer), self.config.max_length, **ids)
 
     def texts(self, table: pa.Table) -> list[str]:
         return list(map(str.__add__, table["prompt"].to_pylist(), table["completion"].to_pylist()))
@@ -135,8 +134,10 @@ class TraceTask(CircuitTask):
 class ClassifyTask(CircuitTask):
     """A row is the end token, which stands in for BERT's [CLS], and then the expression."""
 
-    def build_model(self) -> Any:
-        return new_encoder(self.config, len(self._tokenizer), self.config.max_length, self.config.modulus)
+    def new_model(self) -> Any:
+        return new_model(
+            self.config, self.config.seed, len(self._tokenizer), self.config.max_length, self.config.modulus
+        )
 
     def tokenizer(self) -> Any:
         tokenizer = new_tokenizer(self.config)

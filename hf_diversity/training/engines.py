@@ -1,32 +1,38 @@
 """Three ways to find the losses and gradients of a stack. All compute the same function.
 
-EagerEngine    one model, called as it is or through its CPU twin
-VmapEngine any number of models of any architecture: transformers' forward pass under `torch.vmap`
-FusedEngine   any number of GPT-2s of the paper's size on a GPU, by hand-written kernels
+EagerEngine  one model of any architecture on any device, called as it is or through its twin
+VmapEngine   any number of models that `can_stack`: transformers' forward pass under `torch.vmap`
+FusedEngine  any number of GPT-2s of the paper's size on a GPU, by hand-written kernels
 """
 
-import copy
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from transformers import GPT2Config, GPT2LMHeadModel
 
 from hf_diversity.evaluation.ssdm import apply_single
+from hf_diversity.kernels.buckets import length_buckets
 from hf_diversity.kernels.cpu_pointwise import CrossEntropy
-from hf_diversity.kernels.patching import cpu_twin, vmap_twin
+from hf_diversity.kernels.dropout import Masks
+from hf_diversity.kernels.patching import Vmapped, cpu_twin, has_dropout, plain_twin
 
 Weights = dict[str, Float[Tensor, "run ..."]]
 Inputs = dict[str, Tensor]
 Labels = Int[Tensor, "run ..."]
 Shares = Float[Tensor, "run ..."]
+Keys = Int[Tensor, " run"] | None
 Gradients = tuple[Float[Tensor, " run"], Weights]
 
 
 class Engine(Protocol):
-    def gradients(self, inputs: Inputs, labels: Labels, shares: Shares) -> Gradients:
+    is_random: bool
+    """Whether `gradients` needs keys, for dropout."""
+
+    def gradients(self, inputs: Inputs, labels: Labels, shares: Shares, keys: Keys) -> Gradients:
         """Each run's loss, the sum of its labels' cross-entropies times their shares, and that loss's gradients."""
 
     def apply(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
@@ -34,18 +40,29 @@ class Engine(Protocol):
 
 
 class EagerEngine:
-    def __init__(self, model: Any, fast: bool) -> None:
-        self.model = cpu_twin(model) if fast else model
-        self.cross_entropy = CrossEntropy.apply if fast else _cross_entropy
-        self.trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
-        self.model.train()
+    """Its fast form on a CPU takes rows of like length together, and computes logits only where there are labels."""
 
-    def gradients(self, inputs: Inputs, labels: Labels, shares: Shares) -> Gradients:
-        logits = self.model(**{name: value[0] for name, value in inputs.items()}, use_cache=False).logits
-        loss = self.cross_entropy(logits.flatten(0, -2), labels.flatten(), shares.flatten())
-        grads = torch.autograd.grad(loss, list(self.trained.values()))
-        return loss.detach()[None], {
-            name: grad.contiguous()[None] for name, grad in zip(self.trained, grads, strict=True)
+    is_random = True
+
+    def __init__(self, model: Any, device: torch.device, fast: bool, bf16: bool) -> None:
+        self.masks, self.device, self.bf16 = Masks(device), device, bf16
+        self.fast = fast and device.type == "cpu" and not bf16
+        if self.fast:
+            model = cpu_twin(model, self.masks)
+        elif has_dropout(model):
+            model = plain_twin(model, self.masks)
+        self.model = model.train()
+        self.trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+        self.cross_entropy = CrossEntropy.apply if self.fast else _cross_entropy
+
+    def gradients(self, inputs: Inputs, labels: Labels, shares: Shares, keys: Keys) -> Gradients:
+        assert keys is not None
+        total: list[Tensor] = []
+        for loss in self._losses({name: value[0] for name, value in inputs.items()}, labels[0], shares[0], keys[0]):
+            parts = [loss.detach(), *torch.autograd.grad(loss, list(self.trained.values()), materialize_grads=True)]
+            total = list(torch._foreach_add(total, parts)) if total else parts
+        return total[0][None], {
+            name: grad.contiguous()[None] for name, grad in zip(self.trained, total[1:], strict=True)
         }
 
     def apply(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
@@ -54,60 +71,78 @@ class EagerEngine:
         self.model.train()
         return results
 
+    def _losses(self, inputs: Inputs, labels: Tensor, shares: Tensor, key: Tensor) -> Iterator[Tensor]:
+        """Terms that add up to the loss."""
+        if not self.fast or inputs.keys() != {"input_ids"} or labels.ndim == 1 or shares.all() or not shares.any():
+            self.masks.begin(key)
+            with torch.autocast(self.device.type, torch.bfloat16, self.bf16):
+                logits = self.model(**inputs, use_cache=False).logits
+            yield self.cross_entropy(logits.flatten(0, -2).float(), labels.flatten(), shares.flatten())
+            return
+        lengths = ((shares.numpy() > 0) * np.arange(1, shares.shape[1] + 1)).max(1)  # nothing later has any effect
+        for rows, length in length_buckets(lengths, self.model.config):
+            self.masks.begin(key, rows)
+            places = shares[rows, :length].flatten().nonzero()[:, 0]
+            logits = self._logits_at(inputs["input_ids"][rows, :length], places)
+            yield self.cross_entropy(logits, *(each[rows, :length].flatten()[places] for each in (labels, shares)))
+
+    def _logits_at(self, input_ids: Tensor, places: Int[Tensor, " label"]) -> Float[Tensor, "label vocab"]:
+        def select(_: Any, given: tuple[Tensor, ...]) -> Tensor:
+            return given[0].flatten(0, 1).index_select(0, places)[None]
+
+        head = self.model.get_output_embeddings()
+        if not isinstance(head, torch.nn.Linear):
+            return select(None, (self.model(input_ids=input_ids, use_cache=False).logits,))[0]
+        with head.register_forward_pre_hook(select):
+            logits = self.model(input_ids=input_ids, use_cache=False).logits
+        return (logits if logits.shape[:2] == (1, len(places)) else select(None, (logits,)))[0]
+
 
 class VmapEngine:
-    """On a GPU the products of training are in bfloat16. All runs share each step's dropout masks."""
-
-    def __init__(self, model: Any, weights: Weights, device: torch.device, compiled: bool) -> None:
-        self.twin, self.weights = vmap_twin(copy.deepcopy(model)).to(device).train(), weights
-        self.trained = {name: weight for name, weight in weights.items() if weight.requires_grad}
-        self.low = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    def __init__(self, model: Any, tensors: Weights, device: torch.device, bf16: bool, compiled: bool) -> None:
+        self.model, self.is_random = Vmapped(model, tensors, device, bf16), has_dropout(model)
+        self.trained = {name: weight for name, weight in tensors.items() if weight.requires_grad}
         self.losses = self._losses
         if compiled:
             torch.compiler.reset()  # each stack is compiled anew, and a sweep may have more than dynamo allows
-            self.losses = torch.compile(self._losses, dynamic=False, options={"fallback_random": True})
+            self.losses = torch.compile(self._losses, dynamic=False)
 
-    def gradients(self, inputs: Inputs, labels: Labels, shares: Shares) -> Gradients:
-        losses = self.losses(self.weights, inputs, labels, shares)
-        grads = torch.autograd.grad(losses.sum(), list(self.trained.values()))  # a sum keeps the runs independent
+    def gradients(self, inputs: Inputs, labels: Labels, shares: Shares, keys: Keys) -> Gradients:
+        losses = self.losses(inputs, labels, shares, keys)
+        # A sum keeps the runs independent.
+        grads = torch.autograd.grad(losses.sum(), list(self.trained.values()), materialize_grads=True)
         return losses.detach(), {name: grad.contiguous() for name, grad in zip(self.trained, grads, strict=True)}
 
     def apply(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
-        self.twin.eval()
-        results = torch.vmap(lambda weights, *own: tuple(function(functools.partial(self._call, weights), *own)))(
-            self.weights, *tensors
-        )
-        self.twin.train()
-        return results
+        return self.model.apply(function, *tensors)
 
-    def _losses(self, weights: Weights, inputs: Inputs, labels: Labels, shares: Shares) -> Float[Tensor, " run"]:
-        return torch.vmap(self._loss, randomness="same")(weights, inputs, labels, shares)
-
-    def _loss(self, weights: Weights, inputs: Inputs, labels: Tensor, shares: Tensor) -> Tensor:
-        if self.low:  # vmap splits a product from its bias, and a float32 bias would undo autocast
-            weights = {name: w.bfloat16() if ".c_" in name or "dense" in name else w for name, w in weights.items()}
-        with torch.autocast("cuda", torch.bfloat16, enabled=self.low, cache_enabled=False):
-            logits = self._call(weights, **inputs, use_cache=False).logits
-        return _cross_entropy(logits.float(), labels, shares)
-
-    def _call(self, weights: Weights, **inputs: Any) -> Any:
-        return torch.func.functional_call(self.twin, weights, (), inputs)
+    def _losses(self, inputs: Inputs, labels: Labels, shares: Shares, keys: Keys) -> Float[Tensor, " run"]:
+        return torch.vmap(_cross_entropy)(self.model.logits(inputs, keys).float(), labels, shares)
 
 
 class FusedEngine:
+    is_random = False
+    BUILT_IN = (  # the kernels hold these fields at GPT-2's defaults
+        "activation_function", "add_cross_attention", "layer_norm_epsilon", "n_inner", "scale_attn_weights",
+        "scale_attn_by_inverse_layer_idx",
+    )  # fmt: skip
+
     def __init__(self, model: Any, weights: Weights) -> None:
         from hf_diversity.kernels.gpu_gpt2 import FusedGPT2
 
         self.model = FusedGPT2(weights, model.config.n_head)
 
     @staticmethod
-    def takes(config: Any) -> bool:
+    def takes(model: Any) -> bool:
         """The kernels hold a whole row, and all of a layer's weights, on the chip."""
-        if config.model_type != "gpt2" or config.resid_pdrop:
+        config, stock = model.config, GPT2Config()
+        if type(model) is not GPT2LMHeadModel or has_dropout(model) or config.tie_word_embeddings:
+            return False
+        if any(getattr(config, name) != getattr(stock, name) for name in FusedEngine.BUILT_IN):
             return False
         return config.n_embd == 32 and config.n_positions <= 64 and config.vocab_size <= 256
 
-    def gradients(self, inputs: Inputs, labels: Labels, shares: Shares) -> Gradients:
+    def gradients(self, inputs: Inputs, labels: Labels, shares: Shares, keys: Keys) -> Gradients:
         return self.model.gradients(inputs["input_ids"], labels, shares)
 
     def apply(self, function: Callable[..., Any], *tensors: Tensor) -> Any:

@@ -25,7 +25,8 @@ class StackTrainer:
         for task in tasks:
             task.stacked_with = tasks
         models = [task.new_model() for task in tasks]
-        self.stack = Stack(models, hardware.choose_device(launch.use_cpu), launch.fast, num_steps)
+        seeds = [task.config.seed for task in tasks]
+        self.stack = Stack(models, hardware.choose_device(launch.use_cpu), launch.fast, num_steps, seeds)
         self.optimizer, self.scheduler = new_optimizers(self.config, models[0], self.stack.weights)
 
     def train(self, runs: Sequence[Run], start: int, count_steps: Callable[[int], None]) -> None:

@@ -1,31 +1,49 @@
-"""AdamW and its schedule, the same for one model under `Trainer` and for a stack."""
+"""The optimiser and its schedule, the same for one model under `Trainer` and for a stack."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import get_scheduler
 from transformers.pytorch_utils import Conv1D
 
-from hf_diversity.training.options import RunConfig
+from hf_diversity.kernels.muon import Muon
 
 Optimizers = tuple[torch.optim.Optimizer, Any]
 
 
-def new_optimizers(config: RunConfig, model: torch.nn.Module, weights: Mapping[str, Tensor]) -> Optimizers:
-    """AdamW acts on each number alone, so one optimiser over stacked `weights` equals one for each run."""
-    linear = {
-        f"{name}.weight" for name, module in model.named_modules() if isinstance(module, torch.nn.Linear | Conv1D)
-    }
+def new_optimizers(config: Any, model: Any, weights: Mapping[str, Tensor]) -> Optimizers:
+    """`weights` are the model's, by name, alone or stacked. No optimiser mixes the runs, so one serves a whole stack.
+
+    Weight decay is on the weights of linear layers. Muon takes those too, but for the output head.
+    """
+    linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear | Conv1D)]
+    matrices = {f"{name}.weight" for name in linear} | {name for name in weights if name.endswith(".in_proj_weight")}
     trained = {name: weight for name, weight in weights.items() if weight.requires_grad}
-    groups = [
-        {"params": [weight for name, weight in trained.items() if name in linear], "weight_decay": config.weight_decay},
-        {"params": [weight for name, weight in trained.items() if name not in linear], "weight_decay": 0.0},
-    ]
-    optimizer = torch.optim.AdamW(groups, config.learning_rate, (config.adam_beta1, config.adam_beta2), fused=True)
+
+    def group(names: Any, **settings: Any) -> dict[str, Any]:
+        return {"params": [weight for name, weight in trained.items() if name in names], **settings}
+
+    decayed, rest = {"weight_decay": config.weight_decay}, group(trained.keys() - matrices, weight_decay=0.0)
+    betas = config.adam_beta1, config.adam_beta2
+    optimizer: torch.optim.Optimizer
+    if config.optim == "muon":
+        hidden = {name for name in matrices if not name.startswith(_head_prefix(model, linear))}
+        groups = [group(hidden, **decayed, muon=True), group(matrices - hidden, **decayed), rest]
+        optimizer = Muon(groups, config.learning_rate, betas)
+    elif config.optim == "sgd":
+        optimizer = torch.optim.SGD([group(matrices, **decayed), rest], config.learning_rate)
+    else:
+        optimizer = torch.optim.AdamW([group(matrices, **decayed), rest], config.learning_rate, betas, fused=True)
     schedule = "constant_with_warmup" if config.lr_scheduler_type == "constant" else config.lr_scheduler_type
     return optimizer, get_scheduler(schedule, optimizer, config.warmup_steps, config.max_steps)
+
+
+def _head_prefix(model: Any, linear: list[str]) -> str:
+    """The head is the layer that the model names as its output embeddings, or else its last linear one."""
+    head = model.get_output_embeddings()
+    return next((name for name, module in model.named_modules() if module is head), linear[-1] if linear else "") + "."
 
 
 def clip_each_run(grads: Iterable[Tensor], max_norm: float) -> None:

@@ -1,12 +1,12 @@
 """The settings of a run. A `RunConfig` holds all that decides the result; `Launch` holds how it is carried out."""
 
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from hf_diversity.core.options import Options
-from hf_diversity.models.options import DecoderOptions
+from hf_diversity.models.options import ModelOptions
 from hf_diversity.ssdm.options import WorldOptions
 
 
@@ -23,6 +23,11 @@ class RunConfig(Options):
     """Optimiser steps."""
     batch_size: int = Field(64, ge=1, le=65_536)
     """Rows in a step, over all processes."""
+    optim: Annotated[
+        Literal["adamw", "muon", "sgd"],
+        BeforeValidator(lambda name: str(name).lower().removesuffix("_fused").removesuffix("_torch")),
+    ] = "adamw"
+    """The optimiser: adamw; muon on the blocks' matrices, with AdamW on the rest; or sgd, without momentum."""
     learning_rate: float = Field(3e-3, gt=0)
     """AdamW's learning rate."""
     lr_scheduler_type: Literal["constant", "linear", "cosine"] = "constant"
@@ -57,7 +62,7 @@ class ExamOptions(WorldOptions):
     """Complete the prompts greedily, not by sampling at temperature 1."""
 
 
-class SSDMRun(RunConfig, DecoderOptions, ExamOptions):
+class SSDMRun(RunConfig, ModelOptions, ExamOptions):
     TASK_CLASS = "hf_diversity.training.ssdm_task:SSDMTask"
     PRESET = "quick"
     NAMED_BY = ("structure", "div", "seed")

@@ -8,7 +8,7 @@ import numpy as np
 
 from hf_diversity.core.runs import SplitScores
 from hf_diversity.evaluation.ssdm import EvalSet, evaluate
-from hf_diversity.models.decoder import new_decoder
+from hf_diversity.models.build import new_model
 from hf_diversity.ssdm.sampler import Sampler
 from hf_diversity.ssdm.tokenizer import ssdm_tokenizer
 from hf_diversity.ssdm.world import World
@@ -28,8 +28,8 @@ class SSDMTask(Task):
     def exam(self) -> EvalSet:
         return EvalSet(self.sampler.world, self.config.test_size, self.config.greedy)
 
-    def build_model(self) -> Any:
-        return new_decoder(self.config, self.config.vocab_size, self.config.seq_len)
+    def new_model(self) -> Any:
+        return new_model(self.config, self.config.seed, self.config.vocab_size, self.config.seq_len)
 
     def tokenizer(self) -> Any:
         _, num_facts, num_generic = self.config.shape

@@ -6,11 +6,8 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from hf_diversity.core.runs import SplitScores
-from hf_diversity.core.seeds import stream_key
-from hf_diversity.models.parts import inherit_and_freeze
 from hf_diversity.training.options import RunConfig
 from hf_diversity.training.stack import Stack
 
@@ -21,8 +18,8 @@ class Task(ABC):
         self.stacked_with: Sequence[Any] = [self]
 
     @abstractmethod
-    def build_model(self) -> Any:
-        """A transformers model with random weights."""
+    def new_model(self) -> Any:
+        """The run's model before its first step."""
 
     @abstractmethod
     def tokenizer(self) -> Any: ...
@@ -40,14 +37,6 @@ class Task(ABC):
         """Refuse, before any training, what the config could not see for itself."""
         if self.config.init_from:
             self.new_model()
-
-    def new_model(self) -> Any:
-        """The run's model before its first step."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(stream_key(self.config.seed, "weights"))
-            model = self.build_model()
-        inherit_and_freeze(model, self.config)
-        return model
 
 
 def task_of(config: RunConfig) -> Task:

@@ -82,7 +82,7 @@ class FastTrainer(LeanTrainer):
 
     @functools.cached_property
     def stack(self) -> Stack:
-        return Stack([self.model], self.args.device, self.launch.fast, self.args.max_steps)
+        return Stack([self.model], self.args.device, self.launch.fast, self.args.max_steps, [self.task.config.seed])
 
     def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Tensor:
         batch = {name: rows[None] for name, rows in inputs.items()}
