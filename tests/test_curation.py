@@ -31,7 +31,7 @@ def sizes(rows):
 
 
 def test_the_measures():
-    result = audit([*ROWS, ROWS[0] | {"question": "WORK  OUT 30 + 17!"}, PROSE])
+    result = audit([*ROWS, ROWS[0] | {"question": "WORK  OUT 30+17."}, PROSE])
     assert (result.num_rows, result.num_extracted, result.num_structures) == (23, 22, 4)
     assert result.effective_num_structures == pytest.approx(math.prod((22 / n) ** (n / 22) for n in (13, 6, 2, 1)))
     assert result.structures_by_realizations == {1: 1, 2: 1, 6: 1, 13: 1}

@@ -6,7 +6,9 @@ import datasets
 import pytest
 
 from hf_diversity import InputError
-from hf_diversity.data.tables import SUFFIXES, find_column, read_rows, read_table, write_rows
+from hf_diversity.data.files import WRITTEN
+from hf_diversity.data.names import find_column, match_column
+from hf_diversity.data.tables import read_rows, read_table, write_rows
 
 ROWS = [
     {"question": 'Ana, "the baker"; has 3 €', "answer": "1 + 2 = 3\n#### 3"},
@@ -26,10 +28,10 @@ def read(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("suffix", WRITTEN)
 def test_what_is_written_reads_back(tmp_path, suffix):
     write_rows(path := tmp_path / f"rows{suffix}", ROWS)
-    assert read_rows(path) == read_table(str(path)).to_list() == ROWS
+    assert read_rows(path) == read_table(str(path)).to_dataset().to_list() == ROWS
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,9 @@ def test_untidy_files_give_the_clean_rows(read, name, content):
         ("a.jsonl", "[" * 100_000, "nested too deeply"),
         ("a.json", '[\n{"a": 1},\n{a}]', "line 3"),
         ("a.parquet", "PAR1", "not a whole Parquet"),
-        ("a.xlsx", "", "end it in"),
+        ("a.xlsx", "", "not a whole spreadsheet"),
+        ("a.jsonl.gz", "{}", "not a whole gzip"),
+        ("a.docx", "", "end it in"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -126,7 +130,7 @@ def test_other_sources(tmp_path):
     write_rows(tmp_path / "test.csv", ROWS)
     assert read_rows(dataset.with_format("numpy")) == read_rows(tmp_path, "test") == read_rows(ROWS) == ROWS
     assert read_rows(datasets.DatasetDict(test=dataset), "test") == ROWS
-    assert read_table([{"a": 1}, {"a": "3/4", "b": 2}]).to_dict() == {"a": ["1", "3/4"], "b": [None, 2]}
+    assert read_table([{"a": 1}, {"a": "3/4", "b": 2}]).to_dataset().to_dict() == {"a": ["1", "3/4"], "b": [None, 2]}
     with pytest.raises(InputError, match="there is no file"):
         read_rows("data/missing.jsonl")
 
@@ -144,7 +148,7 @@ def test_a_hub_id_goes_to_load_dataset(monkeypatch):
 
 def test_columns_are_found_in_any_case():
     assert find_column(["ID", " Worked Solution"], "answer_column", "worked_solution") == " Worked Solution"
-    assert find_column(["Answer", "answer"], "answer_column", None, ["solution", "answer"]) == "answer"
+    assert match_column(["Answer", "answer"], ["solution", "answer"]) == "answer"
     with pytest.raises(InputError, match="no column 'x'; set answer_column to one of 'a', 'b'"):
         find_column(["a", "b"], "answer_column", "x")
 

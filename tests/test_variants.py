@@ -148,7 +148,7 @@ def test_variants_depend_on_the_problem_and_the_seed_alone():
 def test_the_command(tmp_path, capsys):
     source, output = tmp_path / "in.csv", tmp_path / "out.jsonl"
     write_rows(source, [{"Task": "Why?", "Work": ""}, {"Task": SHOP.question, "Work": SHOP.solution}])
-    command = ["variants", str(source), "--question_column", "task", "--answer_column", "work", "--output"]
+    command = ["variants", str(source), "--prompt_column", "task", "--completion_column", "work", "--output"]
     for _ in range(2):
         main([*command, str(output), "--num_variants", "3"])
     assert "3 variants of 1 of 2 problems" in capsys.readouterr().out

@@ -1,16 +1,21 @@
 """The subcommands that work on a user's own dataset."""
 
+import hashlib
 import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hf_diversity.cli.flags import Parser
+from hf_diversity.core.files import write_file
 from hf_diversity.core.options import InputError
 
 SOURCE = (
-    "A JSONL, JSON, CSV or Parquet file, a folder of splits, or a Hub id such as openai/gsm8k or OWNER/NAME:CONFIG."
+    "A JSONL, JSON, CSV, Excel or Parquet file, a folder of splits, or a Hub id such as openai/gsm8k or "
+    "OWNER/NAME:CONFIG."
 )
+AUDITED = ".audited"  # in a report's default folder: what it is a report of
 
 
 def variants(parser: Parser, arguments: Sequence[str]) -> None:
@@ -31,19 +36,20 @@ def audit(parser: Parser, arguments: Sequence[str]) -> None:
     from hf_diversity.curation.options import AuditOptions
 
     parser.add_argument("source", help=SOURCE)
-    parser.add_argument("--test", metavar="X", help="A test set with the same columns.")
-    parser.add_argument("--output_dir", metavar="X", help="The folder of the HTML page. Default: runs/audit-NAME.")
+    parser.add_argument("--test", metavar="X", help="A test set: a file, a folder of test splits or a Hub id.")
+    parser.add_argument("--output_dir", metavar="X", help="The page's folder. Default: runs/audit-NAME, if free.")
     parser.add_argument("--json", action="store_true", help="Print every figure as JSON, in place of the summary.")
     parser.names += ["test", "output_dir", "json"]
     parser.add_options("the audit", [AuditOptions])
     options = parser.read(arguments)
     as_json = options.pop("json", False)
-    options.setdefault("output_dir", Path("runs", f"audit-{Path(options['source']).stem}"))
     from hf_diversity.curation.audit import audit
 
-    result = audit(**options)
-    text, encoding = json.dumps(result.to_dict(), indent=1) if as_json else str(result), sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "replace").decode(encoding))  # it quotes questions, which a terminal may not spell
+    identity = _identity(options)
+    result = audit(**{"output_dir": (folder := _audit_folder(options["source"], identity))} | options)
+    if "output_dir" not in options:
+        write_file(folder / AUDITED, identity)
+    show(json.dumps(result.to_dict(), indent=1) if as_json else str(result))
 
 
 def select(parser: Parser, arguments: Sequence[str]) -> None:
@@ -51,21 +57,40 @@ def select(parser: Parser, arguments: Sequence[str]) -> None:
     from hf_diversity.curation.options import SelectOptions
 
     _add_files(parser)
+    parser.add_flag("test", "A test set. Rows that equal or contain one of its prompts are left out.")
+    parser.add_flag("test_split", "The split to read if test is a folder or a Hub dataset. By default all test splits.")
     parser.add_options("the selection", [SelectOptions])
-    given = parser.read(arguments)
-    source, output, overwrite = given.pop("source"), _output(given), given.pop("overwrite", False)
-    if "budget" not in given:
+    options = parser.read(arguments)
+    output, overwrite = _output(options), options.pop("overwrite", False)
+    if "budget" not in options:
         raise InputError("say how many rows to choose, as in --budget 1000")
-    options = SelectOptions(**given)
-    from hf_diversity.curation.selection import choose
-    from hf_diversity.curation.structures import assign_structures
+    from hf_diversity.curation.selection import make_selection
     from hf_diversity.data import tables
 
-    tables.check_output(output, source=tables.local_file(source, options.split))
-    rows = tables.read_rows(source, options.split)
-    selection = choose(rows, assign_structures(rows, options), options)
-    tables.write_rows(output, selection.rows, overwrite)
+    tables.check_output(output, True, *map(options.get, ("source", "test", "variants")))
+    selection = make_selection(**options)
+    tables.write_rows(output, selection.table, overwrite)
     print(selection, f"Written to {output}", sep="\n")
+
+
+def show(text: str) -> None:
+    """Print text that quotes a user's rows, which a terminal may not be able to spell."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "replace").decode(encoding))
+
+
+def _identity(options: dict[str, Any]) -> str:
+    """The same for the same command, from whichever working directory."""
+    paths = {name: Path(options[name]).expanduser() for name in ("source", "test") if name in options}
+    places = {name: path.resolve() for name, path in paths.items() if path.exists()}
+    return hashlib.sha256(json.dumps(options | places, default=str, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _audit_folder(source: str, identity: str) -> Path:
+    """runs/audit-NAME, unless that holds the report of another audit."""
+    folder = Path("runs", f"audit-{Path(source).stem.replace(':', '-')}")
+    is_own = (folder / AUDITED).is_file() and (folder / AUDITED).read_bytes() == identity.encode()
+    return folder if is_own or not folder.exists() else folder.with_name(f"{folder.name}-{identity}")
 
 
 def _add_files(parser: Parser) -> None:

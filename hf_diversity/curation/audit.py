@@ -8,14 +8,17 @@ that one more row from the same source brings a new structure (the Good-Turing e
 import math
 import statistics
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hf_diversity.curation.options import AuditOptions
 from hf_diversity.curation.structures import StructureFunction, Structures, assign_structures
-from hf_diversity.data.tables import Source, name_of, read_rows
-from hf_diversity.word_problems.problems import template_of, wording_of
+from hf_diversity.data.duplicates import wording_of
+from hf_diversity.data.leaks import find_leaks
+from hf_diversity.data.splits import tables_to_test_on
+from hf_diversity.data.tables import Source, name_of, read_table
+from hf_diversity.word_problems.problems import template_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Leak:
     test_row: int
     train_row: int
     is_exact: bool
-    """Else the two have one structure, and differ only in digits and first names."""
+    """The training row equals or contains the prompt. Else the two differ only in digits and first names."""
     text: str
 
 
@@ -46,7 +49,7 @@ class Overlap:
     """Of the test rows that have a structure, the share whose structure occurs in training."""
     num_leaked: int
     share_leaked: float
-    """Of all test rows, the share whose question occurs in training."""
+    """Of all test rows, the share whose prompt a training row equals or contains."""
     num_near_leaked: int
     leaks: list[Leak]
 
@@ -66,13 +69,16 @@ class Audit:
     structures_by_realizations: dict[int, int]
     rows_by_depth: dict[int, int]
     num_duplicates: int
-    """Rows that repeat an earlier question, whatever its case, spacing and punctuation."""
+    """Rows that repeat an earlier prompt, whatever its Unicode form, case, spacing and sentence punctuation."""
     num_near_duplicates: int
     """Further rows that repeat one but for its digits and first names."""
     commonest: list[Common]
     not_extracted: dict[str, list[int]]
     """The rows without a structure, by reason."""
     test: Overlap | None = None
+    """Of all test splits together. Their rows are numbered in one run."""
+    test_splits: dict[str, Overlap] = field(default_factory=dict)
+    """Of each test split, if there are several."""
     report: str | None = None
     """The path of the HTML page."""
 
@@ -95,10 +101,12 @@ def audit(
 ) -> Audit:
     """Measure `source`, and write a page if there is an `output_dir`. `settings` are the fields of `AuditOptions`."""
     options = AuditOptions(**settings)
-    rows = read_rows(source, options.split)
-    test_rows = None if test is None else read_rows(test, options.test_split)
-    train = assign_structures(rows, options, structure)
+    table = read_table(source, options.split, options)
+    test_tables = {} if test is None else tables_to_test_on(test, options, options.test_split)
+    train = assign_structures(table, options, structure)
+    tests = {name: assign_structures(each, options, structure) for name, each in test_tables.items()}
     index = _Index(train)
+    overlaps = {name: _overlap(train, index, each) for name, each in tests.items()}
     sizes = [len(group) for group in train.groups.values()]
     total = sum(sizes)
     reasons = Counter(label.reason for label in train.labels if label.reason)
@@ -106,7 +114,7 @@ def audit(
         source=name_of(source),
         origin=train.origin,
         form=train.form,
-        num_rows=len(rows),
+        num_rows=len(table),
         num_extracted=total,
         num_structures=len(sizes),
         effective_num_structures=math.exp(-sum(size / total * math.log(size / total) for size in sizes))
@@ -126,7 +134,8 @@ def audit(
             reason: [row for row, label in enumerate(train.labels) if label.reason == reason]
             for reason, _ in reasons.most_common()
         },
-        test=None if test_rows is None else _overlap(train, index, assign_structures(test_rows, options, structure)),
+        test=_together(list(overlaps.values())) if overlaps else None,
+        test_splits=overlaps if len(overlaps) > 1 else {},
     )
     if output_dir is None:
         return result
@@ -151,21 +160,33 @@ class _Index:
 
 
 def _overlap(train: Structures, index: _Index, test: Structures) -> Overlap:
-    leaks = []
+    leaks, leaked = [], find_leaks(train.texts, test.texts)
     for row, (text, label) in enumerate(zip(test.texts, test.labels, strict=True)):
-        exact, near = index.wordings.get(wording_of(text)), index.templates.get((template_of(text), label.structure))
-        if (match := near if exact is None else exact) is not None:
-            leaks.append(Leak(row, match, exact is not None, text))
-    num_leaked = sum(leak.is_exact for leak in leaks)
-    num_extracted = sum(map(len, test.groups.values()))
+        match = leaked[row] if row in leaked else index.templates.get((template_of(text), label.structure))
+        if match is not None:
+            leaks.append(Leak(row, match, row in leaked, text))
     num_seen = sum(len(group) for name, group in test.groups.items() if name in train.groups)
+    return _with_shares(len(test.labels), sum(map(len, test.groups.values())), num_seen, leaks)
+
+
+def _together(overlaps: list[Overlap]) -> Overlap:
+    num_rows, leaks = 0, []
+    for overlap in overlaps:
+        leaks += [replace(leak, test_row=num_rows + leak.test_row) for leak in overlap.leaks]
+        num_rows += overlap.num_rows
+    num_extracted = sum(overlap.num_extracted for overlap in overlaps)
+    return _with_shares(num_rows, num_extracted, sum(overlap.num_seen for overlap in overlaps), leaks)
+
+
+def _with_shares(num_rows: int, num_extracted: int, num_seen: int, leaks: list[Leak]) -> Overlap:
+    num_leaked = sum(leak.is_exact for leak in leaks)
     return Overlap(
-        num_rows=len(test.labels),
+        num_rows=num_rows,
         num_extracted=num_extracted,
         num_seen=num_seen,
         share_seen=num_seen / num_extracted if num_extracted else None,
         num_leaked=num_leaked,
-        share_leaked=num_leaked / len(test.labels),
+        share_leaked=num_leaked / num_rows,
         num_near_leaked=len(leaks) - num_leaked,
         leaks=leaks,
     )

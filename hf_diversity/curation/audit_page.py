@@ -26,29 +26,29 @@ def write_audit(audit: "Audit", folder: Path) -> Path:
 def _page(audit: "Audit") -> Page:
     sections = [
         Section("Diversity", [audit_text.overview(audit), *([_plot(audit)] if audit.num_structures else [])]),
-        Section("The test set", _test_blocks(audit.test) if audit.test else []),
+        *(Section(f"The {name} set", _test_blocks(test, name)) for name, test in audit_text.named_tests(audit).items()),
         Section("The commonest structures", [audit_text.commonest(audit, TEXT_WIDTH)] if audit.commonest else []),
         Section("Rows without a structure", [audit_text.reasons(audit)] if audit.not_extracted else []),
     ]
     return Page(f"Audit of {Path(audit.source).name}", f"With {audit_text.basis(audit)}.", sections)
 
 
-def _test_blocks(test: "Overlap") -> list[Block]:
+def _test_blocks(test: "Overlap", name: str) -> list[Block]:
     if not test.leaks:
-        return [audit_text.overlap(test)]
+        return [audit_text.overlap(test, name)]
     leaks = sorted(test.leaks, key=lambda leak: not leak.is_exact)[:MAX_LEAKS]
     rows = [
         (
             str(leak.test_row),
             str(leak.train_row),
-            "nothing" if leak.is_exact else "digits or names",
+            "at most the text around it" if leak.is_exact else "digits or names",
             audit_text.shorten(leak.text, TEXT_WIDTH),
         )
         for leak in leaks
     ]
     warning = Notice(f"Training holds {test.num_leaked:,} of the test questions, so test scores will flatter a model.")
     table = Table(["test row", "training row", "differs in", "question"], rows, f"{len(rows)} of {len(test.leaks):,}")
-    return [*([warning] if test.num_leaked else []), audit_text.overlap(test), table]
+    return [*([warning] if test.num_leaked else []), audit_text.overlap(test, name), table]
 
 
 def _plot(audit: "Audit") -> Plot:

@@ -11,8 +11,8 @@ MAX_LISTED = 5
 
 
 def summary(audit: "Audit") -> str:
-    tables = [overview(audit), overlap(audit.test) if audit.test else None, commonest(audit, 60), reasons(audit)]
-    parts = [f"{audit.source}: {basis(audit)}", *(str(table) for table in tables if table and table.rows)]
+    tables = [overview(audit), *overlaps(audit), commonest(audit, 60), reasons(audit)]
+    parts = [f"{audit.source}: {basis(audit)}", *(str(table) for table in tables if table.rows)]
     return "\n\n".join([*parts, f"Report: {audit.report}"] if audit.report else parts)
 
 
@@ -43,7 +43,15 @@ def overview(audit: "Audit") -> Table:
     return Table(["measure", "value"], rows)
 
 
-def overlap(test: "Overlap") -> Table:
+def overlaps(audit: "Audit") -> list[Table]:
+    return [overlap(test, name) for name, test in named_tests(audit).items()]
+
+
+def named_tests(audit: "Audit") -> dict[str, "Overlap"]:
+    return audit.test_splits or ({"test": audit.test} if audit.test else {})
+
+
+def overlap(test: "Overlap", name: str) -> Table:
     rows = [
         ("All", f"{test.num_rows:,}"),
         ("With a structure", _share(test.num_extracted, test.num_rows)),
@@ -51,7 +59,7 @@ def overlap(test: "Overlap") -> Table:
         ("Leaked from training", _share(test.num_leaked, test.num_rows)),
         ("Leaked but for digits and names", _share(test.num_near_leaked, test.num_rows)),
     ]
-    return Table(["test rows", "value"], rows)
+    return Table([f"{shorten(name, 40)} rows", "value"], rows)
 
 
 def commonest(audit: "Audit", width: int) -> Table:

@@ -29,8 +29,8 @@ class StructureOptions(ColumnOptions):
 
 
 class AuditOptions(StructureOptions):
-    test_split: str = "test"
-    """The split to read if test is a Hub dataset or a folder."""
+    test_split: str | None = None
+    """The split to read if test is a folder or a Hub dataset. By default all its test splits."""
     num_commonest: int = Field(10, ge=0)
     """How many of the commonest structures to show."""
 

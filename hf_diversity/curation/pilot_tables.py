@@ -17,10 +17,17 @@ from hf_diversity.curation.options import SelectOptions
 from hf_diversity.curation.pilots import WIDEST_RATIO, Pilots, PlanOptions, spread_counts
 from hf_diversity.curation.selection import choose
 from hf_diversity.curation.structures import Label, StructureFunction, Structures, assign_structures
-from hf_diversity.data.tables import Row, Source, name_of, read_rows, write_rows
-from hf_diversity.training.finetuning.problems import TEST, Columns, Problem, digest_of, problems_of
+from hf_diversity.data.duplicates import wording_of
+from hf_diversity.data.example import Example
+from hf_diversity.data.families import families_of
+from hf_diversity.data.folders import TEST
+from hf_diversity.data.formats import examples_of
+from hf_diversity.data.leaks import leaking_rows
+from hf_diversity.data.splits import tables_to_test_on
+from hf_diversity.data.table import Row
+from hf_diversity.data.tables import Source, name_of, read_table, write_rows
+from hf_diversity.training.finetuning.problems import digest_of
 from hf_diversity.training.grid import run_config
-from hf_diversity.word_problems.problems import problem_columns, wording_of
 
 HELD_OUT_SHARE, MAX_ROWS_PER_SEED = 0.2, 250
 DATA = "data"
@@ -35,13 +42,15 @@ class TablePilots:
         self.options, self.name = options, name_of(source)
         self.training: dict[str, Any] = training | {"budget": options.budget}
         self.selecting = SelectOptions.take(self.training)
-        self.rows = read_rows(source, self.selecting.split)
-        self.columns = self._columns()
-        problems = problems_of(self.rows, self.columns, self.name)
-        self.tests = self._hold_out(problems)
-        held = {wording_of(problem.prompt) for test in self.tests for problem in test}
-        is_held = [wording_of(problem.prompt) in held for problem in problems]
-        self.structures = _without(assign_structures(self.rows, self.selecting, structure), is_held)
+        self.table = read_table(source, self.selecting.split, self.selecting)
+        examples = examples_of(self.table, self.selecting)
+        self.tests = self._hold_out(examples)
+        self.held = [example.prompt for test in self.tests for example in test]
+        prompts = [example.prompt for example in examples]
+        families = families_of(self.table, prompts)
+        leaking = {families[row] for row in leaking_rows(prompts, self.held)}
+        is_held = [family in leaking for family in families]
+        self.structures = _without(assign_structures(self.table, self.selecting, structure), is_held)
         self.training_sets = {
             count: [self._select(count, seed) for seed in options.seeds]
             for count in options.given_counts() or self._counts()
@@ -51,7 +60,8 @@ class TablePilots:
     def identity(self) -> str:
         """Changes with whatever the pilots' training depends on."""
         settings = sorted(self.training.items()), self.options.seed, self.options.pilot_share
-        return digest_of([[self.training_sets, self.tests, settings]])
+        training_sets = {count: list(map(_cells, sets)) for count, sets in self.training_sets.items()}
+        return digest_of([[training_sets, list(map(_cells, self.tests)), settings]])
 
     def write(self, folder: Path) -> Pilots:
         def config(count: int, place: int, **changes: Any) -> Any:
@@ -67,19 +77,11 @@ class TablePilots:
         configs = {count: [config(count, place, **short) for place in places] for count in self.training_sets}
         return Pilots(configs, TEST, f"{sum(map(len, self.tests)):,} held-out rows, dealt out among the seeds")
 
-    def _columns(self) -> Columns:
-        """A variant has only a question and a worked solution, so with variants those are what is trained on."""
-        prompt = self.training.pop("prompt_column", self.selecting.question_column)
-        completion = self.training.pop("completion_column", self.selecting.answer_column)
-        if self.selecting.top_up:
-            question, solution = problem_columns(self.rows, self.selecting)
-            return Columns(question, solution, solution)
-        return Columns(prompt, completion)
-
-    def _hold_out(self, problems: Sequence[Problem]) -> list[list[Problem]]:
+    def _hold_out(self, problems: Sequence[Example]) -> list[list[Example]]:
         test, size = self.training.pop("test_dataset", None), self.options.test_size
         if test is not None:
-            problems = problems_of(read_rows(test, TEST), self.columns, name_of(test))
+            tables = tables_to_test_on(test, self.selecting).values()
+            problems = [example for table in tables for example in examples_of(table, self.selecting)]
         distinct = list({wording_of(problem.prompt): problem for problem in problems}.values())
         num_seeds, share = self.options.num_seeds, HELD_OUT_SHARE if test is None else 1
         size = size or max(1, min(MAX_ROWS_PER_SEED, int(share * len(distinct) / num_seeds)))
@@ -109,13 +111,13 @@ class TablePilots:
             )
         return spread_counts(allowed, self.options.num_pilots)
 
-    def _select(self, count: int, seed: int) -> list[Problem]:
+    def _select(self, count: int, seed: int) -> list[Example]:
         wanted = self.selecting.model_copy(update={"num_structures": count, "seed": seed})
         try:
-            rows = choose(self.rows, self.structures, wanted).rows
+            table = choose(self.table, self.structures, wanted, self.held).table
         except InputError as error:
             raise InputError(f"with {sum(map(len, self.tests))} questions held out, {error}") from None
-        return problems_of(rows, self.columns, self.name)
+        return examples_of(table, self.selecting)
 
 
 def _without(structures: Structures, is_held: Sequence[bool]) -> Structures:
@@ -124,7 +126,16 @@ def _without(structures: Structures, is_held: Sequence[bool]) -> Structures:
     return dataclasses.replace(structures, labels=[Label(reason="held out") if held else each for each, held in pairs])
 
 
-def _write(folder: Path, stem: str, problems: Sequence[Problem]) -> str:
-    rows: list[Row] = [problem._asdict() for problem in problems]
-    write_rows(path := folder / DATA / f"{stem}-{digest_of([problems])[:8]}.jsonl", rows)
+def _row(example: Example) -> Row:
+    if example.messages:
+        return {"messages": [message._asdict() for message in example.messages], "answer": example.reference}
+    return {"prompt": example.prompt, "completion": example.completion, "answer": example.reference}
+
+
+def _cells(examples: Sequence[Example]) -> list[list[Any]]:
+    return [list(_row(example).values()) for example in examples]
+
+
+def _write(folder: Path, stem: str, examples: Sequence[Example]) -> str:
+    write_rows(path := folder / DATA / f"{stem}-{digest_of([_cells(examples)])[:8]}.jsonl", list(map(_row, examples)))
     return str(path.resolve())

@@ -1,13 +1,13 @@
 """Give each row a structure: from a function, a named column, an expression, or else its worked solution.
 
 >>> rows = [{"expression": "1+2*3"}, {"expression": "4*5+6"}, {"expression": "7**8"}]
->>> assign_structures(rows, StructureOptions()).groups
+>>> assign_structures(Table(rows), StructureOptions()).groups
 {'x+x*x': [0, 1]}
 """
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -15,10 +15,13 @@ from typing import Any, NamedTuple
 from hf_diversity.circuits.expression import Expression, parse
 from hf_diversity.core.options import InputError
 from hf_diversity.curation.options import StructureOptions
-from hf_diversity.data.tables import Row, column_names, find_column, match_column
+from hf_diversity.data.columns import find_columns
+from hf_diversity.data.formats import examples_in
+from hf_diversity.data.names import find_column, listed, match_column
+from hf_diversity.data.table import Row, Table
 from hf_diversity.word_problems.extraction import extract
 from hf_diversity.word_problems.forms import Form, structure_of
-from hf_diversity.word_problems.problems import QUESTION_COLUMNS, Problem, problems_in, texts_in
+from hf_diversity.word_problems.problems import Problem
 
 StructureFunction = Callable[[Row], Any]
 """Gives a row's structure: any label, an `Expression`, or None."""
@@ -36,7 +39,7 @@ class Label(NamedTuple):
 class Structures:
     labels: list[Label]
     texts: list[str]
-    """What each row asks: its question, else its expression, else all its cells."""
+    """What each row asks: its whole prompt, else its expression, else all its cells."""
     origin: str
     """Where the structures come from, in words."""
     form: Form | None
@@ -54,31 +57,40 @@ class Structures:
 
 
 def assign_structures(
-    rows: Sequence[Row], options: StructureOptions, structure: StructureFunction | None = None
+    table: Table, options: StructureOptions, structure: StructureFunction | None = None
 ) -> Structures:
-    columns = column_names(rows)
-    expression = None if options.answer_column else match_column(columns, ["expression"])
-    if options.expression_column:
-        expression = find_column(columns, "expression_column", options.expression_column)
+    expression, problems = _expression_column(table, options), problems_or_texts(table, options)
+    texts = [problem.question for problem in problems]
     if structure is not None:
         if not callable(structure):
             raise InputError(f"structure={structure!r:.40} is no function; name a column as structure_column")
-        labels, origin = [_label_of(structure(row), options.form) for row in rows], "your function"
+        labels, origin = [_label_of(structure(row), options.form) for row in table.rows], "your function"
     elif options.structure_column:
-        column = find_column(columns, "structure_column", options.structure_column)
-        labels, origin = [_label_of(row.get(column), options.form) for row in rows], f"the column {column!r}"
+        column = find_column(table.columns, "structure_column", options.structure_column)
+        labels, origin = [_label_of(cell, options.form) for cell in table.cells(column)], f"the column {column!r}"
     elif expression:
-        labels = list(map(partial(_label_of_expression, form=options.form), texts_in(rows, expression)))
+        labels = list(map(partial(_label_of_expression, form=options.form), _texts_in(table, expression)))
         origin = f"the expressions in {expression!r}"
-    else:
-        try:
-            problems = problems_in(rows, options)
-        except InputError as error:
-            raise InputError(f"{error}. Without worked solutions, set expression_column or structure_column") from None
+    elif find_columns(table, options, required=False).prompt or match_column(table.columns, ["text"]):
         labels = [label_of_problem(problem, options.form) for problem in problems]
-        return Structures(labels, [problem.question for problem in problems], "worked solutions", options.form, True)
+        return Structures(labels, texts, "worked solutions", options.form, True)
+    else:
+        raise InputError(
+            f"{table.name} has no column that is named like a prompt; set prompt_column to one of "
+            f"{listed(table.columns)}. Without prompts, set expression_column or structure_column"
+        )
     form = options.form if any(label.depth is not None for label in labels) else None
-    return Structures(labels, _texts(rows, options, expression), origin, form)
+    return Structures(labels, texts, origin, form)
+
+
+def problems_or_texts(table: Table, options: StructureOptions) -> list[Problem]:
+    """Each row's prompt and completion. Without a prompt, a row asks its expression, its text or all its cells."""
+    columns = find_columns(table, options, required=False)
+    if columns.prompt:
+        return [Problem(*example[:2]) for example in examples_in(table, columns, strict=False)]
+    if column := _expression_column(table, options) or match_column(table.columns, ["text"]):
+        return [Problem(text, "") for text in _texts_in(table, column)]
+    return [Problem(json.dumps(row, ensure_ascii=False, default=str), "") for row in table.rows]
 
 
 def label_of_problem(problem: Problem, form: Form) -> Label:
@@ -103,10 +115,11 @@ def _label_of(value: Any, form: Form) -> Label:
     return Label(reason="its structure is empty") if is_missing else Label(str(value).strip())
 
 
-def _texts(rows: Sequence[Row], options: StructureOptions, expression: str | None) -> list[str]:
-    columns = column_names(rows)
-    if options.question_column:
-        return texts_in(rows, find_column(columns, "question_column", options.question_column))
-    if column := match_column(columns, QUESTION_COLUMNS) or expression or match_column(columns, ["text"]):
-        return texts_in(rows, column)
-    return [json.dumps(row, ensure_ascii=False, default=str) for row in rows]
+def _expression_column(table: Table, options: StructureOptions) -> str | None:
+    if options.expression_column:
+        return find_column(table.columns, "expression_column", options.expression_column)
+    return None if options.completion_column or options.answer_column else match_column(table.columns, ["expression"])
+
+
+def _texts_in(table: Table, column: str) -> list[str]:
+    return ["" if cell is None else str(cell) for cell in table.cells(column)]

@@ -15,13 +15,14 @@ from tqdm import tqdm
 
 from hf_diversity.core.options import InputError
 from hf_diversity.core.seeds import stream_key
+from hf_diversity.data.duplicates import wording_of
 from hf_diversity.word_problems.by_rule import NO_CIRCUIT, Outcome
 from hf_diversity.word_problems.extraction import extract
 from hf_diversity.word_problems.fixed_numbers import is_count
 from hf_diversity.word_problems.forms import Form, structure_of
 from hf_diversity.word_problems.number_roles import Census
 from hf_diversity.word_problems.options import VariantOptions
-from hf_diversity.word_problems.problems import Problem, with_final_line, wording_of
+from hf_diversity.word_problems.problems import Problem, with_final_line
 from hf_diversity.word_problems.replies import Endpoint, Refused, Reply, connect
 
 PROMPT = """\

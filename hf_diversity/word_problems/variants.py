@@ -16,10 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from hf_diversity.core.options import InputError
-from hf_diversity.data.tables import Row, Source, check_output, local_file, name_of, read_rows, write_rows
+from hf_diversity.data.duplicates import fingerprint
+from hf_diversity.data.tables import Row, Source, check_output, name_of, read_rows, write_rows
 from hf_diversity.word_problems import by_llm, by_rule
 from hf_diversity.word_problems.options import ColumnOptions, VariantOptions
-from hf_diversity.word_problems.problems import Problem, fingerprint, problems_in
+from hf_diversity.word_problems.problems import Problem, problems_in
 
 FORMAT_VERSION = 1
 
@@ -64,8 +65,8 @@ def make_variants(
     path = None if output is None else Path(output)
     if path:
         may_be_rerun = options.method == "rules" or _journal(path).exists()  # then `write_rows` compares the contents
-        check_output(path, overwrite or may_be_rerun, local_file(source, options.split))
-    problems = problems_in(read_rows(source, options.split), options)[: options.max_problems]
+        check_output(path, overwrite or may_be_rerun, source)
+    problems = problems_in(source, options)[: options.max_problems]
     if options.method == "rules":
         outcomes = [by_rule.vary(problem, options.num_variants, options.seed) for problem in problems]
         verdicts, usage = Counter[str](), dict[str, int]()
