@@ -80,7 +80,7 @@ def _matches(train: _Side, test: _Side) -> dict[Sentences, list[Sentences]]:
     found = {}
     for prompt in test.rows:
         equal = [by_wording[wording] for wording in map(" ".join, test.forms(prompt)) if wording in by_wording]
-        longer = [host for part in parts[prompt] if _is_leak(part, hosts[part], train) for host in hosts[part]]
+        longer = [host for part in parts[prompt] for host in _leaking(part, hosts[part], train)]
         if equal or longer:
             found[prompt] = equal + longer
     return found
@@ -146,14 +146,12 @@ def _ends_a_sentence(part: Sentences, prompt: Sentences) -> bool:
     return wanted in text and any(text.endswith(wanted, 0, end) for end in ends)
 
 
-def _is_leak(part: Sentences, hosts: Sequence[Sentences], train: _Side) -> bool:
-    """Not if it is what its hosts share, while each goes on to ask something of its own."""
-    num_tokens = len(" ".join(part).split())
-    is_instruction = len(hosts) >= MIN_INSTRUCTION_ROWS and _num_words(part) <= MAX_INSTRUCTION_WORDS
-    if num_tokens >= MIN_TOKENS and not is_instruction:
-        return bool(hosts)
-    least = len(hosts) + (num_tokens < MIN_TOKENS)
-    return any(train.rarest(set(host) - set(part)) >= least for host in hosts)
+def _leaking(part: Sentences, hosts: list[Sentences], train: _Side) -> list[Sentences]:
+    """Not the hosts for which the part is only a shared instruction, and which ask something rarer of their own."""
+    is_tiny = len(" ".join(part).split()) < MIN_TOKENS
+    if not is_tiny and (len(hosts) < MIN_INSTRUCTION_ROWS or _num_words(part) > MAX_INSTRUCTION_WORDS):
+        return hosts
+    return [host for host in hosts if train.rarest(set(host) - set(part)) >= len(hosts) + is_tiny]
 
 
 def _num_words(sentences: Iterable[str]) -> int:
