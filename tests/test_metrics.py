@@ -101,11 +101,58 @@ def test_plain_target_tokens(rows):
     assert acc_fact.compute(predictions=[8 + rows[0]["fact"], 0], references=rows[:2]) == {"acc_fact": 0.5}
 
 
+def test_ignored_references_do_not_count():
+    acc_fact = evaluate.load("metrics/acc_fact")
+    acc_fact.add(prediction=4, reference=-100)
+    assert acc_fact.compute(predictions=[5, 7, -100, 6], references=[5, 8, -100, -100]) == {"acc_fact": 0.5}
+
+
+def ideal_logits(rows):
+    """The output of a model that knows the chains, the slots and the facts, on whole sequences."""
+    probs = torch.full((len(rows), 2 * HALF, VOCAB), 1e-6)
+    for index, row in enumerate(rows):
+        ids, state = row["input_ids"], 0
+        for position, token in enumerate([*ids[1:], 0]):
+            state = ids[position] if ids[position] in GENERIC else state
+            if token in GENERIC:
+                probs[index, position, :3] += torch.tensor(row["transitions"][state])
+            else:
+                probs[index, position, token] = 1
+    return probs.log()
+
+
+@pytest.mark.parametrize("name", ["loss_fact", "loss_pos", "loss_stat"])
+def test_shifted_logits_and_probabilities_are_refused(rows, name):
+    metric, ids, logits = evaluate.load(f"metrics/{name}"), torch.tensor(rows["input_ids"][:]), ideal_logits(rows)
+    for right in (logits, logits[:, :-1], logits[:, HALF - 1 : -1], logits.log_softmax(-1)):
+        assert metric.compute(predictions=ids, references=rows, logits=right)[name] < 0.01
+    for wrong, message in [
+        (logits[:, 1:], "shifted by one.*before"),
+        (logits[:, HALF:], "shifted by one.*before"),
+        (logits.roll(1, 1), "shifted by one.*after"),
+        (20.0 * torch.nn.functional.one_hot(ids, VOCAB), "shifted by one.*after"),
+        (logits.softmax(-1).bfloat16(), "probabilities"),
+        (logits.index_fill(2, torch.tensor(0), torch.inf), "infinity"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            metric.compute(predictions=ids, references=rows, logits=wrong)
+
+
+def test_a_model_that_only_misplaces_its_facts_is_scored(rows):
+    logits, slots = ideal_logits(rows), torch.tensor(rows["target_position"][:])
+    logits[range(len(rows)), slots] = logits[range(len(rows)), slots - 1]
+    logits[range(len(rows)), slots - 1, 3:] = -30
+    assert evaluate.load("metrics/loss_fact").compute(predictions=logits, references=rows)["loss_fact"] > 5
+
+
 def test_mismatched_inputs(rows, outputs):
     sequences, logits = outputs
     for name, inputs, message in [
         ("acc_fact", {"predictions": [5, 7, 9], "references": [5, 8]}, "3 predictions for 2 references"),
         ("acc_fact", {"predictions": [5.5], "references": [5]}, "fractions"),
+        ("acc_fact", {"predictions": [5], "references": [-100]}, "nothing to score"),
+        ("acc_fact", {"predictions": [5], "references": [-1]}, "-1, which is no token"),
+        ("acc_pos", {"references": rows[:] | {"input_ids": np.full_like(sequences, -100)}}, "masked labels"),
         ("acc_fact", {"predictions": [], "references": []}, "nothing to score"),
         ("acc_pos", {"predictions": sequences[::-1]}, "does not start with the prompt"),
         ("acc_pos", {"predictions": sequences[:, :7]}, "give whole sequences"),

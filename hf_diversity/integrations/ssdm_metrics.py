@@ -7,12 +7,16 @@ import numpy as np
 
 from hf_diversity.core.options import InputError
 from hf_diversity.integrations.metric import PerExampleMetric
-from hf_diversity.ssdm.inputs import Columns, as_tensor, as_tokens, check_counts, scores_of
+from hf_diversity.ssdm.inputs import Columns, as_tensor, as_tokens, check_counts, paired
+from hf_diversity.ssdm.scores import Scores
+from hf_diversity.ssdm.shifts import refuse_shifted, shift_evidence
+
+IGNORED = -100  # the label that transformers and torch leave out
 
 
 class Accuracy(PerExampleMetric):
     def score(self, predictions: Any, references: Any, logits: Any) -> dict[str, Any]:
-        scores = scores_of(predictions, references)
+        scores = Scores(*paired(predictions, references))
         return {name: getattr(scores, name)() for name in self.VALUES}
 
 
@@ -24,8 +28,13 @@ class Loss(PerExampleMetric):
             logits, predictions = as_tensor("predictions", predictions), Columns(references)["input_ids"]
             if logits.ndim != 3:
                 raise InputError(f"{self.name} needs the logits that chose the completions; pass them as logits=")
-        scores = scores_of(predictions, references, logits)
-        return {name: getattr(scores, name)() for name in self.VALUES}
+        inputs = paired(predictions, references, logits)
+        scores = Scores(*inputs)
+        return {name: getattr(scores, name)() for name in self.VALUES} | {"shifts": shift_evidence(*inputs)}
+
+    def finish(self, batches: list[dict[str, Any]], **options: Any) -> list[dict[str, Any]]:
+        refuse_shifted([batch["shifts"] for batch in batches])
+        return batches
 
 
 class AccFact(Accuracy):
@@ -46,7 +55,10 @@ class AccFact(Accuracy):
         if targets.ndim != 1:
             raise InputError("predictions holds one token per example, so references must be target tokens or rows")
         check_counts(predictions, targets)
-        return {"acc_fact": predictions == targets}
+        counted = targets != IGNORED
+        for target in targets[counted & (targets < 0)][:1].tolist():
+            raise InputError(f"references holds {target}, which is no token; mark what to ignore with {IGNORED}")
+        return {"acc_fact": (predictions == targets)[counted]}
 
 
 class AccPos(Accuracy):

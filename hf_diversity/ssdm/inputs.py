@@ -9,9 +9,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from hf_diversity.core.options import InputError
-from hf_diversity.ssdm.scores import Scores
 
 ROWS_HINT = "pass rows of the SSDM dataset: a split, a slice of one, or a list of rows"
+SUM_TOLERANCE = 0.02  # bfloat16 has 8 bits
 
 
 class Columns(dict[str, Tensor]):
@@ -38,6 +38,8 @@ class Columns(dict[str, Tensor]):
             raise InputError(f"the rows mix worlds with different {name}; score each world on its own")
         if name == "input_ids" and column.ndim != 2:
             raise InputError(f"input_ids has shape {tuple(column.shape)}; {ROWS_HINT}")
+        if name == "input_ids" and (column < 0).any():
+            raise InputError(f"input_ids holds {int(column.min())}, as masked labels do; {ROWS_HINT}")
         self[name] = column
         return column
 
@@ -67,11 +69,11 @@ def check_counts(predictions: Tensor, references: Tensor) -> None:
         raise InputError(f"there are {len(predictions)} predictions for {len(references)} references; give one each")
 
 
-def scores_of(predictions: Any, references: Any, logits: Any = None) -> Scores:
-    """Pair completed sequences, and perhaps their logits, with the rows whose prompts they complete."""
+def paired(predictions: Any, references: Any, logits: Any = None) -> tuple[Columns, Tensor, Any]:
+    """The rows, the completed sequences, and the logits that chose their second halves, if any are given."""
     rows = Columns(references)
     sequences = _whole_sequences(as_tokens("predictions", predictions), rows["input_ids"])
-    return Scores(rows, sequences, None if logits is None else _completion_logits(as_tensor("logits", logits), rows))
+    return rows, sequences, None if logits is None else _completion_logits(as_tensor("logits", logits), rows)
 
 
 def _whole_sequences(predictions: Tensor, input_ids: Tensor) -> Int[Tensor, "row position"]:
@@ -98,6 +100,8 @@ def _completion_logits(logits: Tensor, rows: Columns) -> Float[Tensor, "row half
             f"logits has shape {tuple(logits.shape)}; give those that chose the completions, "
             f"{(num_rows, half, vocab_size)}, or the output on whole sequences, {(num_rows, length, vocab_size)}"
         )
-    if logits.isnan().any():
-        raise InputError("logits holds NaN, so the losses are undefined; the model has probably diverged")
+    if not logits.amax(-1).isfinite().all():
+        raise InputError("logits holds NaN or infinity, so the losses are undefined; the model has probably diverged")
+    if logits.min() >= 0 and ((logits.sum(-1, dtype=torch.float32) - 1).abs() < SUM_TOLERANCE).all():
+        raise InputError("logits holds probabilities, which add up to 1; pass the logits, or probabilities.log()")
     return logits if logits.shape[1] == half else logits[:, half - 1 : length - 1]
