@@ -93,6 +93,21 @@ def test_an_unwritten_step_still_holds():
         assert guests - sitting == nuts
 
 
+def test_parts_still_add_up_to_their_whole():
+    question = "A farm has 48 hens: 26 lay 120 eggs each, 13 lay 240 each and 9 lay 320 each. What does a hen lay?"
+    solution = "26 * 120 + 13 * 240 + 9 * 320 = 9120\n9120 / 48 = 190\n#### 190"
+    for variant in variants_of(question, solution):
+        hens, first, _, second, _, third, _ = in_digits(variant.question)
+        assert first + second + third == hens
+
+
+def test_parts_still_fit_into_their_whole():
+    question = "Of 40 guests, 21 give $160, 17 give $240 and the others nothing. What is that for each guest?"
+    for variant in variants_of(question, "21 * 160 + 17 * 240 = 7440\n7440 / 40 = 186\n#### 186"):
+        guests, first, _, second, _ = in_digits(variant.question)
+        assert first + second < guests
+
+
 def test_limits_and_grammar_hold():
     question = "Zoe works 9 hours a day for an 80-dollar fee per hour. What does she earn?"
     for variant in variants_of(question, "9 * 80 = 720\n#### 720"):
@@ -106,6 +121,12 @@ def test_limits_and_grammar_hold():
         ("What do 9 hats at $13 and a scarf cost?", "9 * 13 + 19 = 136\n#### 136", "unknown origin"),
         ("A rock of 48 kg weighs a sixth on the Moon. How much?", "48 / 6 = 8\n#### 8", "real figures"),
         ("What is half of a dozen?", "12 / 2 = 6\n#### 6", "free"),
+        ("What do 9 hats at $13 cost?", "9 * 13 = 117, so the answer is (D).", "multiple choice"),
+        ("What do 9 hats at $13 cost? a) 9 b) 13 c) 117", "9 * 13 = 117\n#### 117", "multiple choice"),
+        ("Een jaar heeft 12 maanden. Hoeveel in 9 jaar, of niet?", "12 * 9 = 108\n#### 108", "not English"),
+        ("Un jour a 24 heures. Combien en 9 jours ?", "24 * 9 = 216\n#### 216", "not English"),
+        ("В сутках 24 часа. А в 9?", "24 * 9 = 216\n#### 216", "not English"),
+        ("What do 9 vans at €13.500 cost?", "9 * 13.500 = 121.500\n#### 121.500", "not English"),
         ("Is 91 more than 19?", "Yes.", "no circuit"),
     ],
 )

@@ -1,5 +1,6 @@
-"""The LLM route, against a stand-in for the endpoint on loopback."""
+"""The LLM route, against a mock of the endpoint on loopback."""
 
+import hashlib
 import json
 import re
 import subprocess
@@ -11,7 +12,9 @@ import pytest
 
 from hf_diversity import InputError, make_variants
 from hf_diversity.data.tables import read_rows, write_rows
+from hf_diversity.word_problems import endpoints
 from hf_diversity.word_problems.by_llm import Rejected, accept
+from hf_diversity.word_problems.options import VariantOptions
 from hf_diversity.word_problems.problems import Problem
 
 KEY = "sk-not-a-real-key-0123456789"
@@ -43,6 +46,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request | {"key": self.headers["Authorization"]})
+        self.server.headers.append(str(self.headers))
         status, body = self.server.script.pop(0) if self.server.script else self.server.respond(request)
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
@@ -58,9 +62,11 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(endpoints, "RETRY_SECONDS", (0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.script, server.respond = [], [], good
+        server.requests, server.headers, server.script, server.respond = [], [], [], good
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -72,7 +78,7 @@ def run(server, tmp_path):
 
 
 def test_twice_as_many_is_a_twin_of_half_as_many():
-    reply = f"Sure!\n\n{TWIN}{WORKING} ### 42".replace("Question:", "**Question:**")
+    reply = f"<think>\nAnswer: 3?</think>Sure!\n\n{TWIN}{WORKING} ### 42".replace("Question:", "**Question:**")
     assert accept(SEED, reply) == ("Bo has 14 cups and twice as many mugs. How many in all?", f"{WORKING}\n#### 42")
     with pytest.raises(Rejected, match="another structure"):
         accept(SEED, reply, form="flat")
@@ -116,7 +122,7 @@ def test_rate_limits_and_empty_or_cut_off_replies(run, server):
     cut_off = completion("Question: Bo has 3 and 4.\nAnswer: 3 + 4 = 7\n#### 7", "length")
     server.script = [(429, {}), (500, {}), completion(None), (200, {"choices": []}), cut_off]
     result = run(ROWS[:1], num_attempts=4)
-    assert result.verdicts == {"it is empty": 2, "it was cut off at max_tokens": 1, "accepted": 1}
+    assert result.verdicts == {"it is empty": 1, "it was cut off at max_tokens": 1, "accepted": 1}
     assert (len(result.rows), len(server.requests)) == (1, 6)
 
 
@@ -132,6 +138,99 @@ def test_a_failing_endpoint_gets_a_remedy(run, server, tmp_path, status, remedy)
         run(max_retries=1)
     assert KEY not in str(error.value)
     assert not (tmp_path / "out.jsonl").exists()
+
+
+def test_another_host_gets_only_the_key_that_is_named_for_it(run, server, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    secrets = {"OPENAI_ORG_ID": "secret-1", "OPENAI_PROJECT_ID": "secret-2", "OPENAI_ADMIN_KEY": "secret-3"}
+    for name, value in (secrets | {"OPENAI_CUSTOM_HEADERS": "X-Team: secret-4\nauthorization: secret-5"}).items():
+        monkeypatch.setenv(name, value)
+    server.script = [(401, {})]
+    with pytest.raises(InputError, match="--api_key_env"):
+        run(ROWS[:1])
+    with pytest.raises(InputError, match="give the name") as error:
+        run(api_key_env=KEY)
+    monkeypatch.setenv("LOCAL_KEY", "local-key")
+    run(ROWS[:1], api_key_env="LOCAL_KEY")
+    assert [request["key"] for request in server.requests] == ["Bearer none", "Bearer local-key"]
+    assert not re.search(f"secret|{KEY}", "".join([*server.headers, str(error.value)]))
+
+
+@pytest.mark.parametrize(
+    ("base_url", "gets_key"),
+    [
+        (None, True),
+        ("https://api.openai.com/v1/", True),
+        ("http://api.openai.com/v1", False),
+        ("https://api.openai.com.example/v1", False),
+        ("https://api.openai.com@other.example/v1", False),
+        ("https://api.openai.com:8443/v1", False),
+    ],
+)
+def test_which_clients_hold_the_openai_key(monkeypatch, base_url, gets_key):
+    """No request is sent."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    with endpoints.Endpoint(VariantOptions(base_url=base_url)).client as client:
+        assert (client.api_key == KEY) == gets_key
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        (200, {"error": {"message": "upstream is busy"}}),
+        (200, completion("Question: Bo", "error")[1]),
+        (200, "<html>"),
+        (400, {"error": {"message": "Your credit balance is too low"}}),
+        (402, {"error": {"message": "pay first"}}),
+    ],
+)
+def test_the_same_call_finishes_after_a_failure_half_way(run, server, tmp_path, failure):
+    server.respond = lambda request: good(request) if len(server.requests) <= 3 else failure
+    with pytest.raises(InputError, match="the same command goes on"):
+        run(concurrency=1)
+    assert not (tmp_path / "out.jsonl").exists()
+    server.respond = good
+    result = run(concurrency=1)
+    assert (result.verdicts, result.usage["num_new_replies"]) == ({"accepted": 6}, 3)
+
+
+def test_any_refusal_can_be_skipped(run, server):
+    server.script = [(400, {"error": {"message": "not this one"}})]
+    assert len(run(concurrency=1, skip_refused=True).rows) == 5
+
+
+@pytest.mark.parametrize("rejected", [["max_tokens"], ["seed"], ["temperature", "max_tokens", "seed"]])
+def test_fields_that_a_model_rejects_are_left_out(run, server, rejected):
+    def respond(request):
+        unknown = [f"Unsupported parameter: '{field}'." for field in rejected if field in request]
+        return (400, {"error": {"message": unknown[0]}}) if unknown else good(request)
+
+    server.respond = respond
+    assert len(run().rows) == 6
+    assert server.requests[-1]["max_completion_tokens" if "max_tokens" in rejected else "max_tokens"] == 800
+    assert run().usage["num_new_replies"] == 0
+
+
+def test_a_setting_that_the_user_chose_is_not_dropped(run, server):
+    for message, options in [("temperature is not supported", {"temperature": 0.3}), ("max_tokens is too large", {})]:
+        server.script = [(400, {"error": {"message": message}})]
+        with pytest.raises(InputError, match=message):
+            run(ROWS[:1], **options)
+
+
+def test_replies_of_format_1_are_found_and_its_stored_errors_are_asked_again(run, server, tmp_path):
+    server.script = [completion("")]
+    run(ROWS[:2], concurrency=1, num_attempts=1)
+    assert run(ROWS[:2], num_attempts=1).usage["num_new_replies"] == 0
+    with (tmp_path / "out.replies.jsonl").open("w") as journal:
+        for sent, text in zip(server.requests, ["", "Stored."], strict=True):
+            request = {field: sent[field] for field in ("model", "messages", "max_tokens", "temperature", "seed")}
+            name = hashlib.sha256(json.dumps([f"{server.url}/", request]).encode()).hexdigest()
+            reply = {"text": text, "is_cut_off": False, "prompt_tokens": 0, "completion_tokens": 0}
+            print(json.dumps({"format_version": 1, "request": name, "reply": reply}), file=journal)
+    result = run(ROWS[:2], num_attempts=1, overwrite=True)
+    assert (result.verdicts["accepted"], result.verdicts.total(), len(server.requests)) == (1, 2, 3)
 
 
 def test_files_of_others_are_safe(run, server, tmp_path):

@@ -16,14 +16,17 @@ from tqdm import tqdm
 from hf_diversity.core.options import InputError
 from hf_diversity.core.seeds import stream_key
 from hf_diversity.data.duplicates import wording_of
-from hf_diversity.word_problems.by_rule import NO_CIRCUIT, Outcome
+from hf_diversity.word_problems.by_rule import MULTIPLE_CHOICE, NO_CIRCUIT, Outcome
+from hf_diversity.word_problems.endpoints import Refused, Reply
 from hf_diversity.word_problems.extraction import extract
 from hf_diversity.word_problems.fixed_numbers import is_count
 from hf_diversity.word_problems.forms import Form, structure_of
+from hf_diversity.word_problems.marks import without_reasoning
 from hf_diversity.word_problems.number_roles import Census
 from hf_diversity.word_problems.options import VariantOptions
-from hf_diversity.word_problems.problems import Problem, with_final_line
-from hf_diversity.word_problems.replies import Endpoint, Refused, Reply, connect
+from hf_diversity.word_problems.problems import Problem, with_final_line, wording_of
+from hf_diversity.word_problems.replies import Journal, Refused, Reply, connect
+from hf_diversity.word_problems.scope import is_multiple_choice
 
 PROMPT = """\
 Below is a maths word problem with its worked solution. Write one new problem that is its twin.
@@ -51,7 +54,7 @@ def accept(seed: Problem, text: str, form: Form = "merged") -> Problem:
     """The variant in an LLM's reply, with GSM8K's last line. Raises `Rejected`."""
     if not text.strip():
         raise Rejected("it is empty")
-    _, *parts = _LABEL.split(text)
+    _, *parts = _LABEL.split(without_reasoning(text))
     if [label.lower() for label in parts[:4:2]] != ["question", "answer"] or not parts[1].strip():
         raise Rejected("it lacks a Question: or an Answer:")
     question, solution = parts[1].strip(), parts[3].strip()
@@ -72,12 +75,12 @@ def accept(seed: Problem, text: str, form: Form = "merged") -> Problem:
 
 
 def vary_all(
-    problems: Sequence[Problem], options: VariantOptions, journal: Path
+    problems: Sequence[Problem], options: VariantOptions, path: Path
 ) -> tuple[list[Outcome], Counter[str], dict[str, int]]:
     """Each problem's outcome, the number of replies with each verdict, and what the replies cost."""
     distinct = list(dict.fromkeys(problems))
-    with connect(options, journal) as endpoint, ThreadPoolExecutor(options.concurrency) as pool:
-        results = pool.map(lambda problem: _vary(problem, options, endpoint), distinct)  # an error cancels the rest
+    with connect(options, path) as journal, ThreadPoolExecutor(options.concurrency) as pool:
+        results = pool.map(lambda problem: _vary(problem, options, journal), distinct)  # an error cancels the rest
         done = dict(zip(distinct, tqdm(results, total=len(distinct), unit="problem", disable=None), strict=True))
     judged = [pair for _, pairs in done.values() for pair in pairs]
     replies = [reply for reply, _ in judged if reply]
@@ -86,15 +89,17 @@ def vary_all(
     usage = {
         "prompt_tokens": sum(reply.prompt_tokens for reply in replies),
         "completion_tokens": sum(reply.completion_tokens for reply in replies),
-        "num_new_replies": len(endpoint.received),
-        "new_tokens": sum(reply.prompt_tokens + reply.completion_tokens for reply in endpoint.received),
+        "num_new_replies": len(journal.received),
+        "new_tokens": sum(reply.prompt_tokens + reply.completion_tokens for reply in journal.received),
     }
     return [done[problem][0] for problem in problems], Counter(verdict for _, verdict in judged), usage
 
 
 def _vary(
-    problem: Problem, options: VariantOptions, endpoint: Endpoint
+    problem: Problem, options: VariantOptions, journal: Journal
 ) -> tuple[Outcome, list[tuple[Reply | None, str]]]:
+    if is_multiple_choice(problem):
+        return Outcome(reason=MULTIPLE_CHOICE), []
     if extract(*problem).circuit is None:  # no reply could be checked, so none is paid for
         return Outcome(reason=NO_CIRCUIT), []
     prompt = PROMPT.format(**problem._asdict())
@@ -104,7 +109,7 @@ def _vary(
         if number in variants:
             continue
         try:
-            reply = endpoint.ask(prompt, stream_key(options.seed, "replies", number, attempt) % 2**31)
+            reply = journal.ask(prompt, stream_key(options.seed, "replies", number, attempt) % 2**31)
         except Refused as refusal:
             judged.append((None, f"the endpoint refused the request ({refusal})"))
             break

@@ -10,7 +10,9 @@ from hf_diversity.word_problems.extraction import extract
 from hf_diversity.word_problems.names import rename
 from hf_diversity.word_problems.problems import Problem
 from hf_diversity.word_problems.renumbering import Renumbering, Unsafe
+from hf_diversity.word_problems.scope import is_english, is_multiple_choice
 
+MULTIPLE_CHOICE = "it is multiple choice"
 NO_CIRCUIT = "it has no circuit"
 MAX_REPEATS = 8  # draws in a row that give nothing new, after which a problem counts as used up
 
@@ -39,6 +41,10 @@ def all_variants(problem: Problem, seed: int = 0) -> Iterator[Problem]:
 
 def _search(problem: Problem, seed: int) -> Iterator[Problem]:
     problem = Problem(" ".join(problem.question.split()), problem.solution)  # the rules expect single, plain spaces
+    if is_multiple_choice(problem):
+        raise Unsafe(MULTIPLE_CHOICE)
+    if not is_english(problem):
+        raise Unsafe("its words or numerals are not English, and the rules know no other language")
     circuit, equations, _ = extract(*problem)
     if circuit is None:
         raise Unsafe(NO_CIRCUIT)

@@ -7,9 +7,9 @@ steps need more often than it is stated is *overused*: both hint at a step that 
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import combinations_with_replacement, pairwise
+from itertools import combinations, combinations_with_replacement, pairwise
 
-from hf_diversity.circuits.expression import Number
+from hf_diversity.circuits.expression import Expression, Number
 from hf_diversity.word_problems import fixed_numbers
 from hf_diversity.word_problems.equations import Equation
 from hf_diversity.word_problems.numerals import in_digits, in_words
@@ -29,6 +29,9 @@ class Census:
         forms = fixed_numbers.percentages(question)
 
         self.stated, self.spelt, self.results = set(statements), set(in_words(question)), set(results)
+        self.given = sorted([*statements.elements(), *self.spelt - self.stated])
+        self._factors = {number for each in equations for number in _operands(each.expression, "*", (0, 1))}
+        self._divisors = {number for each in equations for number in _operands(each.expression, "/", (1,))}
         self.implied = fixed_numbers.implied_numbers(question, solution)
         known = self.stated | self.spelt | self.results | self.implied
         self.unknown = uses.keys() - known
@@ -53,8 +56,30 @@ class Census:
                 if result in pool and result != right and hidden & {left, right, result}:
                     yield operator, left, right, result
 
+    def groups(self) -> Iterator[tuple[tuple[Number, ...], Number]]:
+        """Given numbers that may be the parts of a whole, as in "of 9 guests, 5 sit and 4 stand", and that whole.
+
+        No equation need say so. They add up to it; or, as the weights of a mean do, they may fall short of it.
+        """
+        divisors = self._divisors & {*self.given, *self.results}
+        wholes = {*self.given, *divisors}
+        for size in range(2, len(self.given) + 1):
+            for parts in dict.fromkeys(combinations(self.given, size)):
+                total = sum(parts)
+                if total in wholes and parts[0]:
+                    yield parts, total
+                if self._factors.issuperset(parts):
+                    yield from ((parts, whole) for whole in divisors if total < whole)
+
     def comparisons(self) -> Iterator[tuple[Number, Number]]:
         """The pairs of a lower and a higher number that must stay so."""
         yield from pairwise(sorted(self.stated | self.spelt))
         for limit in self.implied & LIMITS:
             yield from ((number, limit) for number in self.stated | self.results if number < limit)
+
+
+def _operands(expression: Expression, operator: str, sides: tuple[int, ...]) -> Iterator[Number]:
+    if expression.operands and expression.operator == operator:
+        yield from (expression.operands[side].value() for side in sides)
+    for operand in expression.operands:
+        yield from _operands(operand, operator, sides)

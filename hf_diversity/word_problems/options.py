@@ -28,9 +28,12 @@ class VariantOptions(ColumnOptions):
     seed: int = 0
     """The seed of the new numbers and names, or of the requests."""
     model: str = "gpt-4o"
-    """The LLM's name at the endpoint. The key comes from the environment variable OPENAI_API_KEY."""
+    """The LLM's name at the endpoint."""
     base_url: str | None = Field(None, pattern=r"^https?://")
     """An OpenAI-compatible endpoint, such as http://localhost:8000/v1. By default OPENAI_BASE_URL, or else OpenAI."""
+    api_key_env: str | None = None
+    """The environment variable that holds the endpoint's key. By default OpenAI and OPENAI_BASE_URL get
+    OPENAI_API_KEY, and other hosts get no key."""
     form: Form = "merged"
     """The form in which an LLM's variant must have its seed's structure: written, swapped, flat or merged."""
     num_attempts: int = Field(2, ge=1)
@@ -39,6 +42,8 @@ class VariantOptions(ColumnOptions):
     """The number of requests under way at once."""
     max_retries: int = Field(6, ge=0)
     """How often the client repeats a request after a rate limit or a server's error."""
+    skip_refused: bool = False
+    """Go on past any request that the endpoint refuses. By default only an overlong or filtered prompt is skipped."""
     timeout: float = Field(120, gt=0)
     """The seconds to wait for one reply."""
     max_tokens: int = Field(800, ge=1)

@@ -7,12 +7,14 @@ reasoning still stands:
 - whole numbers stay whole, and a decimal gets no longer than money needs;
 - nothing turns negative, and different numbers stay different;
 - the question's numbers keep their order, and what was within a week, a day or 100% still is;
+- parts still add up to their whole, or still fit into it;
 - a number that may hide an unwritten step, such as a 5 beside a 12 and a 7, keeps every such relation.
 
 A problem is skipped if its solution holds a number that we cannot account for.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from itertools import product
@@ -27,6 +29,7 @@ from hf_diversity.word_problems.numerals import NUMERAL, simplest, value_of
 from hf_diversity.word_problems.problems import Problem
 
 MAX_NUMBERS = 60
+MAX_GIVEN = 12  # any subset of the question's numbers may be the parts of a whole
 NUM_TRIES = 14  # for each number
 FACTORS = (2, Fraction(3, 2), Fraction(1, 2))
 _AFTER_ARTICLE = re.compile(rf"\b[Aa]n? \$?({NUMERAL.pattern})")
@@ -44,7 +47,7 @@ class Renumbering:
         if fixed_numbers.is_off_limits(*problem):
             raise Unsafe("it is about real figures, or needs more than arithmetic")
         census = Census(problem, equations)
-        if len(census.all) > MAX_NUMBERS:
+        if len(census.all) > MAX_NUMBERS or len(census.given) > MAX_GIVEN:
             raise Unsafe("it has too many numbers")
         if not all(map(fixed_numbers.is_count, census.unused)):
             raise Unsafe("its solution leaves out a number of the question")
@@ -68,13 +71,16 @@ class Renumbering:
             self.program.append((operator, self.slots[left], self.slots[right], self.slots[result]))
         self.outputs &= computed
         self.comparisons = [self._slots_of(pair) for pair in census.comparisons()]
+        self.groups = [
+            (self._slots_of(parts), self.slots[whole], sum(parts) == whole) for parts, whole in census.groups()
+        ]
         self.after_article = self._slots_of(map(value_of, _AFTER_ARTICLE.findall("\n".join(problem))))
 
     def draw(self, generator: np.random.Generator) -> Problem | None:
         """The problem with other numbers and another answer, or None if the search finds none."""
         numbers = self.old
         for slot in generator.permutation(self.free).tolist():
-            trials = ({slot: number} for number in _near(self.old[slot], generator))
+            trials = (self._balanced(numbers, slot, number) for number in _near(self.old[slot], generator))
             numbers = self._first_sound(numbers, trials) or numbers
         if numbers[self.answer] == self.old[self.answer]:
             numbers = self._first_sound(self.old, self._scalings(generator)) or numbers
@@ -101,6 +107,17 @@ class Renumbering:
         slot = self.slots[value] if value in visible else len(self.old) - 1
         self.program.append((expression.operator, left, right, slot))
         return slot
+
+    def _balanced(self, numbers: list[Number], slot: int, number: Number) -> dict[int, Number]:
+        """One new number; and if it is a part or a whole, another of its group that makes up for it."""
+        for parts, whole, is_exact in self.groups:
+            weights = Counter(parts)
+            weights[whole] -= 1
+            others = [other for other in reversed(weights) if other != slot and other in self.free and weights[other]]
+            if is_exact and weights[slot] and others:
+                shift = Fraction((numbers[slot] - number) * weights[slot], weights[others[0]])
+                return {slot: number, others[0]: simplest(numbers[others[0]] + shift)}
+        return {slot: number}
 
     def _scalings(self, generator: np.random.Generator) -> Iterator[dict[int, Number]]:
         """Numbers that must divide each other often move only together: a few neighbours, by one factor."""
@@ -130,6 +147,10 @@ class Renumbering:
             return None
         if any(new[lower] >= new[higher] for lower, higher in self.comparisons):
             return None
+        for parts, whole, is_exact in self.groups:
+            left_over = new[whole] - sum(new[part] for part in parts)
+            if left_over < 0 or (left_over == 0) != is_exact:
+                return None
         return new if all(_takes_an(self.old[slot]) == _takes_an(new[slot]) for slot in self.after_article) else None
 
 
