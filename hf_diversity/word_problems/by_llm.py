@@ -24,8 +24,8 @@ from hf_diversity.word_problems.forms import Form, structure_of
 from hf_diversity.word_problems.marks import without_reasoning
 from hf_diversity.word_problems.number_roles import Census
 from hf_diversity.word_problems.options import VariantOptions
-from hf_diversity.word_problems.problems import Problem, with_final_line, wording_of
-from hf_diversity.word_problems.replies import Journal, Refused, Reply, connect
+from hf_diversity.word_problems.problems import Problem, with_final_line
+from hf_diversity.word_problems.replies import Journal, connect
 from hf_diversity.word_problems.scope import is_multiple_choice
 
 PROMPT = """\
