@@ -16,7 +16,7 @@ from hf_diversity.data.example import Example
 from hf_diversity.structures import brackets, json_values, python_code, sql
 from hf_diversity.structures.auto import choose_finder
 from hf_diversity.structures.finder import TOO_DEEP, TOO_LONG
-from hf_diversity.structures.ngrams import tokenize, words
+from hf_diversity.structures.ngrams import tokenize
 
 SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
 
@@ -208,7 +208,7 @@ def test_any_text_gets_a_structure_or_a_reason(start, text):
 def test_tokens_agree_with_a_regular_expression(texts):
     expected = [re.findall(r"[aB_1é]+|[^ \t]", text) for text in texts]
     tokens, flat = tokenize(texts), [word for text in expected for word in text]
-    assert [words(text) for text in texts] == expected
+    assert [" ".join(texts)[start:stop] for start, stop in zip(tokens.starts, tokens.stops, strict=True)] == flat
     assert tokens.lengths.tolist() == [len(text) for text in expected]
     assert len(set(zip(flat, tokens.hashes, strict=True))) == len(set(flat)) == len(set(tokens.hashes))
     padded = [["", *text, ""] for text in expected]

@@ -69,12 +69,6 @@ def tokenize(texts: Sequence[str]) -> Tokens:
     return Tokens(_mixed(np.add.reduceat(terms, firsts)), lengths, starts, starts + sizes)
 
 
-def words(text: str) -> list[str]:
-    """The tokens of one text, as written."""
-    tokens = tokenize([text])
-    return [text[start:stop] for start, stop in zip(tokens.starts.tolist(), tokens.stops.tolist(), strict=True)]
-
-
 def ends(text: str, size: int) -> str:
     """At most this many characters from each end of a text."""
     return text if len(text) <= 2 * size else f"{text[:size]} {text[-size:]}"

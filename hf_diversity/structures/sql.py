@@ -82,8 +82,7 @@ def _parsed(text: str, keep_names: bool) -> Label:
                 elif isinstance(node, exp.Identifier):
                     node.args.update(this=names.get(node.name, node.name) if keep_names else BLANK, quoted=False)
             return Label(tree.sql(copy=False, unsupported_level=sqlglot.ErrorLevel.IGNORE))
-        except RecursionError:
-            return TOO_DEEP
-        except Exception:  # on broken text, sqlglot's builders also raise Python's own errors
-            continue
+        except Exception as error:  # on broken text, sqlglot's builders also raise Python's own errors
+            if isinstance(error.__cause__ or error, RecursionError):
+                return TOO_DEEP
     return NOT_SQL
