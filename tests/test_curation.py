@@ -3,12 +3,16 @@ import math
 from collections import Counter
 
 import datasets
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from hf_diversity import InputError, audit, make_variants, select
 from hf_diversity.circuits.expression import parse
 from hf_diversity.cli import main
-from hf_diversity.data.tables import read_rows, write_rows
+from hf_diversity.data.formats import examples_of
+from hf_diversity.data.options import DataOptions
+from hf_diversity.data.tables import read_rows, read_table, write_rows
 
 
 def problem(expression, story="Work out"):
@@ -138,3 +142,117 @@ def test_the_select_command(tmp_path, capsys):
     with pytest.raises(SystemExit, match="overwrite"):
         main([*command, "--budget", "7"])
     assert sizes(read_rows(output)) == [2, 2, 2]
+
+
+def chat(question, reply, *before):
+    turns = [*before, ("user", question), ("assistant", reply)]
+    return [{"role": role, "content": content} for role, content in turns]
+
+
+LAYOUTS = {
+    "text answer": lambda question, work, value: {"problem": question, "solution": work, "answer": f"${value}"},
+    "integer answer": lambda question, work, value: {"problem": question, "solution": work, "answer": value},
+    "alpaca": lambda question, work, value: {"instruction": "Solve it.", "input": question, "output": work},
+    "messages": lambda question, work, value: {"messages": chat(question, work, ("system", "Be exact."))},
+    "trl": lambda question, work, value: {"prompt": chat(question, work)[:1], "completion": chat(question, work)[1:]},
+}
+
+
+def rows_as(layout, counts):
+    texts = [(f"A tray has {n} rows of 13 eggs. How many eggs?", f"{n} * 13 = {n * 13}\n#### {n * 13}") for n in counts]
+    return [LAYOUTS[layout](*pair, count * 13) for pair, count in zip(texts, counts, strict=True)]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_duplicates_and_leaks_in_each_format(layout):
+    result = audit(rows_as(layout, [21, 22, 23, 21]), rows_as(layout, [23, 24]))
+    assert (result.num_rows, result.num_structures, result.num_duplicates, result.test.share_leaked) == (4, 1, 1, 0.5)
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_variant_is_a_whole_row_of_its_table(tmp_path, layout, suffix):
+    write_rows(source := tmp_path / f"in{suffix}", rows_as(layout, [21, 34]))
+    main(["select", str(source), "--budget", "6", "--top_up", "--output", str(output := tmp_path / f"out{suffix}")])
+    examples = examples_of(read_table(output), DataOptions())
+    assert len({example.prompt for example in examples}) == 6
+    for example, row in zip(examples, read_rows(output), strict=True):
+        value = math.prod(int(word) for word in example.prompt.split() if word.isdigit())
+        (like,) = rows_as(layout, [1])
+        assert example.completion.endswith(f"#### {value}")
+        assert row.get("answer") == {"text answer": f"${value}", "integer answer": value}.get(layout)
+        assert row.get("instruction") == like.get("instruction")
+        assert len(example.messages) == {"messages": 3, "trl": 2}.get(layout, 0)
+
+
+def test_select_keeps_the_types_of_columns(tmp_path):
+    columns = {
+        "tiny": pa.array([1, None, 3], pa.int8()),
+        "single": pa.array([0.1, 0.2, 0.3], pa.float32()),
+        "raw": pa.array([b"\xff", b"", b"a"]),
+        "pairs": pa.array([[("a", 1)], [], None], pa.map_(pa.string(), pa.int16())),
+        "when": pa.array([1, 2, 3], pa.timestamp("ns", "UTC")),
+    }
+    texts = pa.Table.from_pylist(ROWS[:3]).to_pydict()
+    parquet.write_table(pa.table(texts | columns), source := tmp_path / "a.parquet")
+    command, table = ["select", str(source), "--output"], parquet.read_table(source)
+    main([*command, str(tmp_path / "b.parquet"), "--budget", "3"])
+    assert parquet.read_table(tmp_path / "b.parquet").equals(table)
+    main([*command, str(tmp_path / "c.parquet"), "--budget", "5", "--top_up"])
+    assert parquet.read_table(tmp_path / "c.parquet", columns=table.column_names).schema.equals(table.schema)
+    with pytest.raises(SystemExit, match="holds bytes"):
+        main([*command, str(tmp_path / "b.jsonl"), "--budget", "3"])
+
+
+def test_select_leaves_leaks_out():
+    rows = [*ROWS[:4], ROWS[0] | {"question": f"Quickly now. {ROWS[0]['question']}"}]
+    assert select(rows, ROWS[:2], budget=2).to_list() == ROWS[2:4]
+    with pytest.raises(InputError, match="at most 2"):
+        select(rows, ROWS[:2], budget=3)
+    variants = select(ROWS[:1], budget=3, top_up=True).to_list()[1:]
+    assert not audit(select(ROWS[:1], variants, budget=3, top_up=True), variants).test.num_leaked
+
+
+@pytest.mark.parametrize("output", ["pool/data/train-00001-of-00002.parquet", "pool/test.jsonl", "v.jsonl", "t.jsonl"])
+def test_select_replaces_none_of_its_inputs(tmp_path, monkeypatch, output):
+    monkeypatch.chdir(tmp_path)
+    for place in (0, 1):
+        write_rows(f"pool/data/train-0000{place}-of-00002.parquet", ROWS[place : place + 1])
+    for name in ("pool/test.jsonl", "t.jsonl"):
+        write_rows(name, ROWS[-1:])
+    make_variants("pool", "v.jsonl")
+    before = (tmp_path / output).read_bytes()
+    command = [
+        "select",
+        "pool",
+        "--budget",
+        "1",
+        "--variants",
+        "v.jsonl",
+        "--test",
+        "t.jsonl",
+        "--overwrite",
+        "--output",
+    ]
+    with pytest.raises(SystemExit, match="is the input"):
+        main([*command, str(tmp_path / output)])
+    assert (tmp_path / output).read_bytes() == before
+
+
+def test_each_test_split_is_audited_apart(tmp_path):
+    write_rows(tmp_path / "test_id.jsonl", ROWS[:2])
+    write_rows(tmp_path / "test_ood.jsonl", [problem("8 / 2", "Find"), PROSE])
+    result = audit(ROWS, tmp_path)
+    assert {name: test.share_leaked for name, test in result.test_splits.items()} == {"test_id": 1, "test_ood": 0}
+    assert (result.test.share_leaked, "test_ood rows" in str(result)) == (0.5, True)
+    assert audit(ROWS, tmp_path, test_split="test_ood").test.num_leaked == 0
+
+
+def test_files_of_one_name_get_a_report_each(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        write_rows(f"{name}/train.jsonl", [PROSE] * (1 + (name == "b")))
+    for name in ("a", "b", tmp_path / "a", "b"):
+        main(["audit", f"{name}/train.jsonl"])
+    pages = [page.read_text() for page in tmp_path.glob("runs/audit-train*/report.html")]
+    assert len(pages) == len(set(pages)) == 2

@@ -8,6 +8,7 @@ from hf_diversity.cli.bound import bound
 from hf_diversity.cli.data import audit, select, variants
 from hf_diversity.cli.flags import Parser, run_command
 from hf_diversity.cli.plan import plan
+from hf_diversity.cli.preview import preview
 from hf_diversity.cli.recipes import classify, finetune, pretrain
 from hf_diversity.core.options import unknown
 
@@ -77,7 +78,7 @@ COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
     for group in (
         (pretrain, classify, finetune, sweep, score),
         (report, reproduce, analyze, bound),
-        (variants, audit, select, plan),
+        (preview, variants, audit, select, plan),
     )
     for command in group
 }

@@ -46,8 +46,9 @@ def audit(parser: Parser, arguments: Sequence[str]) -> None:
     from hf_diversity.curation.audit import audit
 
     identity = _identity(options)
-    result = audit(**{"output_dir": (folder := _audit_folder(options["source"], identity))} | options)
-    if "output_dir" not in options:
+    folder = None if "output_dir" in options else _audit_folder(options["source"], identity)
+    result = audit(output_dir=options.pop("output_dir", folder), **options)
+    if folder:
         write_file(folder / AUDITED, identity)
     show(json.dumps(result.to_dict(), indent=1) if as_json else str(result))
 

@@ -5,8 +5,9 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from hf_diversity.core.options import InputError
+from hf_diversity.data.options import ColumnOptions
 from hf_diversity.word_problems.forms import Form
-from hf_diversity.word_problems.options import ColumnOptions, Location
+from hf_diversity.word_problems.options import Location
 
 Pick = Literal["diverse", "random"]
 DEFAULT_BALANCE = 0.5

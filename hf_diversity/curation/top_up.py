@@ -65,6 +65,8 @@ class TopUp:
         cell: Any = None
         if isinstance(like, str) and (numerals := NUMERAL.findall(like)):
             cell = NUMERAL.sub(text, like) if len(numerals) == 1 and value >= 0 and "-" not in like else text
-        elif type(like) in (int, float) and "/" not in text and type(like)(value) == float(value):
-            cell = type(like)(value)
+        elif isinstance(like, float):
+            cell = float(value)
+        elif type(like) is int and value.denominator == 1:
+            cell = int(value)
         return None if cell is None else {column: cell}

@@ -28,6 +28,7 @@ _ABOUT_THE_ROW = re.compile(
     r"|(original|orig|test)_\w+"
 )
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{2}|[^\W\d_]+(?=[\s.,?!]|$)")
+_OURS = ("variant_of", "seed_hash", "seed_index", "method", "format_version")  # `select` and `variants` write these
 MIN_PROSE_WORDS = 4
 
 
@@ -47,6 +48,13 @@ class Columns(NamedTuple):
     def used(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (self.system, *self.prompt, self.completion, self.answer))))
 
+    @property
+    def missing(self) -> str | None:
+        """The part without which nothing can be trained."""
+        if not self.prompt:
+            return "prompt"
+        return None if self.completion or self.is_chat else "completion"
+
 
 def find_columns(table: Table, options: DataOptions, required: bool = True) -> Columns:
     """Unless they are `required`, a table may lack a prompt or a completion."""
@@ -55,18 +63,27 @@ def find_columns(table: Table, options: DataOptions, required: bool = True) -> C
         columns = _choose(sample, options)
     except InputError as error:
         raise InputError(f"{table.name}: {error}") from None
-    if required:
-        _require(table, columns)
+    if required and columns.missing:
+        raise lacking(table, columns)
     is_prompt_named = bool(options.prompt_column or options.prompt_template)
     if not columns.prompt or (is_prompt_named and options.completion_column):
         return columns
-    named = {match_column(table.columns, [name]) for name in options.named_columns}
+    named = {match_column(table.columns, [name]) for name in (*options.named_columns, *_OURS)}
     left = [name for name in table.columns if name not in {*columns.used, *named} and _is_text(sample.cells(name))]
     if not (is_prompt_named or columns.is_chat):
         _refuse_half_a_prompt(table, columns, left)
     if left:
         note(f"{table.name}: reading {listed(columns.used)}, and not {listed(left)}")
     return columns
+
+
+def lacking(table: Table, columns: Columns) -> InputError:
+    """The error for columns of which one is missing."""
+    unused = [name for name in table.columns if name not in columns.used]
+    remedy = f"set {columns.missing}_column to one of {listed(unused)}" if unused else "add one"
+    if not columns.used and re.search(r"\.(csv|tsv|xls.?|ods)\b", table.name, re.IGNORECASE):
+        remedy += "; if the file has no header, name its columns, as in --column_names prompt,completion"
+    return InputError(f"{table.name} has no column that is named like a {columns.missing}; {remedy}")
 
 
 def _choose(sample: Table, options: DataOptions) -> Columns:
@@ -118,21 +135,6 @@ def _with_companions(sample: Table, prompt: str, others: Sequence[str]) -> tuple
     if choices and not all(map(_is_lettered, sample.cells(choices))):
         choices = None
     return "question and answer", tuple(filter(None, (context, prompt, choices)))
-
-
-def _require(table: Table, columns: Columns) -> None:
-    if not columns.prompt:
-        missing = "prompt"
-    elif not (columns.completion or columns.is_chat):
-        missing = "completion"
-    else:
-        return
-    remedy = f"set {missing}_column to one of {listed(name for name in table.columns if name not in columns.used)}"
-    if len(table.columns) == len(columns.used):
-        remedy = f"add a column named {missing}"
-    elif not columns.used and re.search(r"\.(csv|tsv|xls.?|ods)\b", table.name, re.IGNORECASE):
-        remedy += "; if the file has no header, name its columns, as in --column_names prompt,completion"
-    raise InputError(f"{table.name} has no column that is named like a {missing}; {remedy}")
 
 
 def _refuse_half_a_prompt(table: Table, columns: Columns, left: Sequence[str]) -> None:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from hf_diversity.core.options import InputError, Options
 
@@ -42,3 +42,17 @@ class DataOptions(Options):
         """Every column that the user named, also in the `_column` options of a subclass."""
         given = (getattr(self, field) for field in type(self).model_fields if field.endswith("_column"))
         return (*filter(None, given), *self.template_columns)
+
+
+class ColumnOptions(DataOptions):
+    """For the commands that read one split."""
+
+    split: str | None = None
+    """The split to read from a folder, a Hub dataset or a workbook. By default the only one, or else train."""
+
+
+class PreviewOptions(ColumnOptions):
+    model_name_or_path: str | None = None
+    """Show the rows in this model's tokens and chat template. Only its tokenizer is loaded."""
+    num_examples: int = Field(3, ge=0)
+    """How many of the first rows to show."""

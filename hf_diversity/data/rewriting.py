@@ -1,11 +1,13 @@
 """The way back from texts to cells: a new row in the format of a table's own."""
 
 import json
+import re
 from typing import Any
 
-from hf_diversity.data.chat import is_chat
+from hf_diversity.data.chat import as_text, is_chat
 from hf_diversity.data.columns import Columns
 from hf_diversity.data.duplicates import wording_of
+from hf_diversity.data.example import Example
 from hf_diversity.data.formats import examples_in
 from hf_diversity.data.json_files import to_json
 from hf_diversity.data.table import Row, Table, is_empty
@@ -18,15 +20,15 @@ def cells_for(prompt: str, completion: str, like: Row, columns: Columns) -> Row 
     """
     cells = {name: like.get(name) for name in columns.used if name != columns.answer}
     parts = [name for name in columns.prompt if not is_empty(like.get(name))]
+    if not parts:
+        return None
     if columns.is_chat:
-        earlier = _read(like, columns).messages[:-2]
-        question = prompt.removeprefix("".join(f"{turn.content}\n\n" for turn in earlier))
-        texts = {parts[0]: [question]} | (
-            {columns.completion: [completion]} if columns.completion else {parts[0]: [question, completion]}
-        )
+        question = _after(as_text(_read(like, columns).messages[:-2]), prompt)
+        texts = {parts[0]: [question]}
+        texts.setdefault(columns.completion or parts[0], []).append(completion)
         candidates = [{name: _with_last_turns(like.get(name), texts[name]) for name in texts}]
     else:
-        question = prompt.removeprefix("".join(f"{like[name]}\n\n" for name in parts[:-1]))
+        question = _after(" ".join(str(like[name]) for name in parts[:-1]), prompt)
         layouts = [{parts[-1]: question}, dict.fromkeys(parts, "") | {parts[0]: prompt}]
         candidates = [layout | {str(columns.completion): completion} for layout in layouts]
     for candidate in candidates:
@@ -36,7 +38,12 @@ def cells_for(prompt: str, completion: str, like: Row, columns: Columns) -> Row 
     return None
 
 
-def _read(row: Row, columns: Columns) -> Any:
+def _after(start: str, text: str) -> str:
+    """The text without its start, however that is spaced."""
+    return re.sub(r"\A\s*" + "".join(rf"{re.escape(word)}\s+" for word in start.split()), "", text)
+
+
+def _read(row: Row, columns: Columns) -> Example:
     return examples_in(Table([row]), columns, strict=False)[0]
 
 

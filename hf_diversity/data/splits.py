@@ -36,7 +36,7 @@ def tables_to_test_on(source: Source, options: DataOptions, split: str | None = 
     if split:
         return {split: read_table(source, split, options)}
     splits = Splits(source, options)
-    return _tests_in(splits) or {TEST: splits.read(splits.names[0] if len(splits.names) == 1 else TEST)}
+    return _tests_in(splits) or {TEST: splits.read(None if len(splits.names) == 1 else TEST)}
 
 
 def hold_out(table: Table, examples: Sequence[Example], size: int | None) -> dict[str, list[Example]]:

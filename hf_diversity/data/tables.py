@@ -37,7 +37,9 @@ class Splits:
         self._readers = _readers(source, options or DataOptions())
         self.names = [] if WHOLE in self._readers else list(self._readers)
 
-    def read(self, split: str = TRAIN) -> Table:
+    def read(self, split: str | None = None) -> Table:
+        """By default the only split, or else train."""
+        split = split or (self.names[0] if len(self.names) == 1 else TRAIN)
         kin = [name for name in self.names if role_of(name) == split]
         name = match_column(list(self._readers), [split, *(kin if len(kin) == 1 else []), WHOLE])
         if name is None:
@@ -49,8 +51,7 @@ def read_table(source: Source, split: str | None = TRAIN, options: DataOptions |
     """`split` chooses within a folder, a Hub dataset or a workbook. None means the only one, or else train."""
     if split and isinstance(source, str) and _local_path(source) is None:
         return _within_limits(_of_dataset(_load(source, split), f"{source} ({split})"))
-    splits = Splits(source, options)
-    return splits.read(split or (splits.names[0] if len(splits.names) == 1 else TRAIN))
+    return Splits(source, options).read(split)
 
 
 def read_rows(source: Source, split: str | None = TRAIN) -> list[Row]:
@@ -145,7 +146,7 @@ def _readers(source: Any, options: DataOptions) -> dict[str, Callable[[], Table]
 
 
 def _read_shards(folder: Path, split: str, shards: list[Path], options: DataOptions) -> Table:
-    tables = [Splits(shard, options).read(split or TRAIN) for shard in shards]
+    tables = [Splits(shard, options).read(split) for shard in shards]
     if len(tables) == 1:
         return tables[0]
     name = f"{folder} ({split})" if split else str(folder)

@@ -42,7 +42,7 @@ class Row(NamedTuple):
 
 
 def tokenize(tokenizer: Any, examples: Sequence[Example]) -> list[Row]:
-    encoder, rows = _Encoder(tokenizer), {}
+    encoder, rows = _Encoder(tokenizer), dict[int, Row]()
     chats = [index for index, example in enumerate(examples) if example.messages]
     plain = [index for index, example in enumerate(examples) if not example.messages]
     for indices, is_bare in ((plain, False), (chats, bool(tokenizer.chat_template))):

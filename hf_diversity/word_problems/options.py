@@ -6,16 +6,11 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from hf_diversity.core.options import FILLED_IN, Options
-from hf_diversity.data.options import DataOptions
+from hf_diversity.data.options import ColumnOptions
 from hf_diversity.word_problems.forms import Form
 
 Arm = Literal["random", "semantic", "duplicate"]
 Location = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
-
-
-class ColumnOptions(DataOptions):
-    split: str | None = None
-    """The split to read from a folder, a Hub dataset or a workbook. By default the only one, or else train."""
 
 
 class VariantOptions(ColumnOptions):

@@ -6,10 +6,10 @@ from hf_diversity.circuits.expression import Number, constant
 from hf_diversity.data.columns import find_columns
 from hf_diversity.data.duplicates import wording_of
 from hf_diversity.data.formats import examples_in
+from hf_diversity.data.options import ColumnOptions
 from hf_diversity.data.tables import Source, read_table
 from hf_diversity.word_problems.names import without_names
 from hf_diversity.word_problems.numerals import NUMERAL
-from hf_diversity.word_problems.options import ColumnOptions
 
 
 class Problem(NamedTuple):
