@@ -147,6 +147,29 @@ def test_every_claim_holds_on_scores_that_follow_the_paper(tmp_path):
     assert [(each.claim.name, each.by_seed) for each in verdicts if each.outcome != "holds"] == []
 
 
+def test_no_claim_holds_on_flat_scores(tmp_path, monkeypatch):
+    """The control. Each seed has one level, of 0, 0.5 or 1, for all its scores and analyses, and is judged alone."""
+    names, analysis = list(textbook_scores(run_config(), "test_id", 1)), textbook_analysis
+
+    def flat_analysis(name, config):
+        flat = {"silhouette": config.seed / 2, "logit_drop": 1.0}
+        return {} if name == "oracle" else [record | flat for record in analysis(name, config)]
+
+    monkeypatch.setattr(f"{__name__}.textbook_scores", lambda config, *_: dict.fromkeys(names, config.seed / 2))
+    monkeypatch.setattr(f"{__name__}.textbook_analysis", flat_analysis)
+    monkeypatch.setattr(f"{__name__}.SHARES", (0.001, 0.44, 1))
+    monkeypatch.setattr("hf_diversity.studies.verdicts.MIN_SEEDS", 1)
+    reproduction = made_up(tmp_path, "paper")
+    verdicts = [
+        judge(claim, results)
+        for study in reproduction.studies
+        for results in reproduction.results(study).by_seed.values()
+        for claim in study.claims
+    ]
+    assert [(each.claim.name, each.by_seed) for each in verdicts if each.outcome == "holds"] == []
+    assert "test_id acc_fact does not improve" in {each.reason for each in verdicts}
+
+
 def test_a_finished_smoke_run_is_redrawn_without_weights_and_concludes_nothing(tmp_path, capsys):
     page = reproduce(PAPER, made_up(tmp_path, "smoke").options)
     assert "nothing to train" in capsys.readouterr().out.splitlines()[0]

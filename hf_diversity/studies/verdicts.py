@@ -22,7 +22,8 @@ SIDES = {"at least": operator.ge, "at most": operator.le, "above": operator.gt}
 OUTCOMES = HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
 RULE = (
     "A claim holds if every seed meets its rule, and does not hold if none does. It is inconclusive if the seeds "
-    f"disagree, if there are fewer than {MIN_SEEDS}, or if the runs are shorter than the rule asks."
+    f"disagree, if there are fewer than {MIN_SEEDS}, if the runs are shorter than the rule asks, or if a model that "
+    "learned nothing is what meets it."
 )
 
 
@@ -37,6 +38,13 @@ class Rule(NamedTuple):
         return f"{self.side} {self.threshold:g}"
 
 
+class Premise(NamedTuple):
+    """What the runs of each seed must show for a claim to say anything about them."""
+
+    otherwise: str
+    is_met: Callable[[Results], bool]
+
+
 @dataclass(frozen=True)
 class Claim:
     name: str
@@ -48,6 +56,7 @@ class Claim:
     """The number, from the runs of one seed. NaN or `Missing` if that seed gives none."""
     rule: Rule
     min_steps: int = 0
+    premise: Premise | None = None
 
     @property
     def demand(self) -> str:
@@ -114,6 +123,8 @@ def judge(claim: Claim, results: Results, caveat: str = "") -> Verdict:
     if num_seeds < MIN_SEEDS:
         return Verdict(claim, by_seed, INCONCLUSIVE, f"measured on {num_seeds} of the {MIN_SEEDS} seeds needed")
     outcome = {num_seeds: HOLDS, 0: FAILS}.get(num_met, INCONCLUSIVE)
+    if outcome == HOLDS and claim.premise and not all(claim.premise.is_met(results.by_seed[seed]) for seed in by_seed):
+        return Verdict(claim, by_seed, INCONCLUSIVE, claim.premise.otherwise)
     return Verdict(claim, by_seed, outcome, f"{num_met} of {num_seeds} seeds meet the rule")
 
 

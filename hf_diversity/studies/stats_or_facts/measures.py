@@ -23,20 +23,24 @@ STAGE_RULE = (
 
 
 def progress(setting: Setting, stage: str) -> Float[np.ndarray, " step"]:
-    """0 at the first evaluation and 1 at a perfect score, for the mean over seeds."""
-    scores = setting.curves(ID, STAGES[stage]).values.mean(0)
-    distances = scores if STAGES[stage].startswith("loss") else 1 - scores
-    return 1 - distances / distances[0]
+    return way(setting, ID, STAGES[stage])
+
+
+def way(setting: Setting, split: str, metric: str) -> Float[np.ndarray, " step"]:
+    """0 at the first evaluation and 1 at a perfect score, for the mean over seeds. NaN if it starts perfect."""
+    scores = setting.curves(split, metric).values.mean(0)
+    distances = scores if metric.startswith("loss") else 1 - scores
+    return 1 - distances / (distances[0] or np.nan)
 
 
 def onset(setting: Setting, stage: str) -> float:
     """The step at which `stage` begins, by `STAGE_RULE`. NaN if it never does."""
-    way = progress(setting, stage)
-    before = np.flatnonzero(~(way >= BEGUN))[-1]
-    if before == len(way) - 1:
+    shares = progress(setting, stage)
+    before = np.flatnonzero(~(shares >= BEGUN))[-1]
+    if before == len(shares) - 1:
         return np.nan
     crossing = slice(before, before + 2)
-    return float(np.exp(np.interp(BEGUN, way[crossing], np.log(setting.steps[crossing]))))
+    return float(np.exp(np.interp(BEGUN, shares[crossing], np.log(setting.steps[crossing]))))
 
 
 def progress_when_facts_begin(setting: Setting, stage: str) -> float:

@@ -5,6 +5,7 @@ import numpy as np
 from hf_diversity.report.tasks import ID, OOD
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import measures
+from hf_diversity.studies.stats_or_facts.claims.premises import improves, learns_facts
 from hf_diversity.studies.stats_or_facts.grids import (
     BOTH_VARY,
     CHAINS_VARY,
@@ -44,6 +45,7 @@ def _id_converges(name: str, metric: str, words: str) -> Claim:
         lambda runs: (highest if is_loss else lowest)(_id_finals(runs, metric)),
         NEGLIGIBLE if is_loss else PERFECT,
         LONG,
+        improves(ID, metric),
     )
 
 
@@ -56,6 +58,7 @@ def _id_same_pace(name: str, metric: str, words: str) -> Claim:
         lambda runs: highest(measures.pace_range(runs, ID, metric, structure=each) for each in STRUCTURES),
         NEGLIGIBLE,
         SHORT,
+        improves(ID, metric, div=MIDDLE),
     )
 
 
@@ -69,6 +72,7 @@ def _low_diversity(div: float, steps: int) -> list[Claim]:
             lambda runs: highest(runs.final(OOD, "acc_fact", structure=each, div=div) for each in WITH_SLOTS),
             FAILURE,
             steps,
+            learns_facts(div=div),
         ),
         Claim(
             f"position-slows-at-{div}",
@@ -122,6 +126,7 @@ MAIN = [
         lambda runs: highest(measures.best_late_recall(runs, structure=each, div=LOW) for each in WITH_SLOTS),
         FAILURE,
         LONG,
+        learns_facts(div=LOW),
     ),
     Claim(
         "fixed-slots-spare-recall",
@@ -131,6 +136,7 @@ MAIN = [
         lambda runs: runs.final(OOD, "acc_fact", structure=CHAINS_VARY, div=LOW),
         MOSTLY,
         SHORT,
+        learns_facts(structure=CHAINS_VARY, div=LOW),
     ),
     Claim(
         "fixed-slots-delay-recall",
@@ -149,6 +155,7 @@ MAIN = [
         lambda runs: measures.pace_range(runs, OOD, "acc_pos", structure=CHAINS_VARY),
         NEGLIGIBLE,
         SHORT,
+        improves(OOD, "acc_pos", structure=CHAINS_VARY, div=MIDDLE),
     ),
     Claim(
         "position-same-pace",
@@ -158,6 +165,7 @@ MAIN = [
         lambda runs: highest(measures.pace_range(runs, OOD, "acc_pos", MIDDLE, structure=each) for each in STRUCTURES),
         NEGLIGIBLE,
         SHORT,
+        improves(OOD, "acc_pos", div=MIDDLE),
     ),
     Claim(
         "one-chain-spares-statistics",
@@ -169,6 +177,7 @@ MAIN = [
         ),
         NEGLIGIBLE,
         SHORT,
+        improves(OOD, "loss_stat", structure=SLOTS_VARY, div=MIDDLE),
     ),
     Claim(
         "diversity-costs-early",
@@ -196,6 +205,7 @@ MAIN = [
         lambda runs: highest(measures.final_lag(runs, OOD, structure=each) for each in STRUCTURES),
         NEGLIGIBLE,
         LONG,
+        improves(OOD, "acc_fact", div=HIGH),
     ),
 ]
 
@@ -211,6 +221,7 @@ def _authors_model(div: float) -> list[Claim]:
             lambda runs: runs.final(OOD, "acc_fact", **where),
             FAILURE,
             LONG,
+            learns_facts(**where),
         ),
         Claim(
             f"authors-statistics-worsen-at-{div}",
@@ -235,5 +246,6 @@ AUTHORS = [
         lambda runs: runs.final(OOD, "acc_fact", positions="relative", div=0.3),
         MOSTLY,
         LONG,
+        learns_facts(positions="relative", div=0.3),
     ),
 ]

@@ -7,6 +7,7 @@ from hf_diversity.report.settings import Setting
 from hf_diversity.report.tasks import OOD, STRUCTURAL
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import measures
+from hf_diversity.studies.stats_or_facts.claims.premises import improves, learns_facts
 from hf_diversity.studies.stats_or_facts.grids import (
     CHAINS_VARY,
     HIGH,
@@ -112,6 +113,7 @@ STRUCTURAL_OOD = [
         lambda runs: runs.final(STRUCTURAL, "acc_fact", div=LOW),
         FAILURE,
         SHORT,
+        learns_facts(div=LOW),
     ),
     Claim(
         "structural-costs-early",
@@ -130,6 +132,7 @@ STRUCTURAL_OOD = [
         lambda runs: measures.final_lag(runs, STRUCTURAL),
         NEGLIGIBLE,
         LONG,
+        improves(STRUCTURAL, "acc_fact", div=HIGH),
     ),
     Claim(
         "structural-recall-is-lower",
@@ -166,6 +169,7 @@ STRUCTURAL_OOD = [
         lambda runs: measures.pace_range(runs, STRUCTURAL, "acc_pos", MIDDLE),
         NEGLIGIBLE,
         SHORT,
+        improves(STRUCTURAL, "acc_pos", div=MIDDLE),
     ),
 ]
 
@@ -186,6 +190,7 @@ DEPTH = [
         lambda runs: highest(runs.final(OOD, "acc_fact", num_layers=each, div=LOW) for each in DEPTHS),
         FAILURE,
         SHORT,
+        learns_facts(div=LOW),
     ),
     Claim(
         "every-depth-costs-early",
@@ -204,6 +209,7 @@ DEPTH = [
         lambda runs: highest(measures.final_lag(runs, OOD, num_layers=each) for each in DEPTHS),
         NEGLIGIBLE,
         LONG,
+        improves(OOD, "acc_fact", div=HIGH),
     ),
     Claim(
         "deeper-is-faster",

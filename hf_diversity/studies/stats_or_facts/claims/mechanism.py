@@ -3,6 +3,7 @@
 from hf_diversity.report.tasks import ID, OOD
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import analyses, measures
+from hf_diversity.studies.stats_or_facts.claims.premises import FACT_CLUSTERS, learns_facts
 from hf_diversity.studies.stats_or_facts.grids import HIGH, LOW, MINIMAL_SETTINGS
 from hf_diversity.studies.stats_or_facts.measures import lowest, mean, silhouette
 from hf_diversity.studies.thresholds import (
@@ -34,6 +35,7 @@ MINIMAL = [
         ),
         PERFECT,
         SHORT,
+        learns_facts(),
     ),
     Claim(
         "minimal-one-layer-suffices",
@@ -43,6 +45,7 @@ MINIMAL = [
         lambda runs: _recall(runs, count=3, num_layers=1, exposures=2),
         PERFECT,
         SHORT,
+        learns_facts(num_templates=3, num_layers=1),
     ),
     Claim(
         "minimal-one-layer-fails",
@@ -52,6 +55,7 @@ MINIMAL = [
         lambda runs: _recall(runs, count=3, num_layers=1, exposures=1),
         FAILURE,
         SHORT,
+        learns_facts(num_templates=3, num_layers=1),
     ),
     Claim(
         "minimal-depth-helps",
@@ -70,6 +74,7 @@ MINIMAL = [
         lambda runs: _recall(runs, count=5, num_layers=4, exposures=1),
         FAILURE,
         SHORT,
+        learns_facts(num_templates=5),
     ),
 ]
 
@@ -97,6 +102,7 @@ CLUSTERING = [
         ),
         SIMILAR,
         SHORT,
+        FACT_CLUSTERS,
     ),
     Claim(
         "template-clusters-fade",
@@ -115,6 +121,7 @@ CLUSTERING = [
         lambda runs: mean(abs(silhouette(runs, LOW, "fact") - silhouette(runs, HIGH, "fact"))),
         SIMILAR,
         SHORT,
+        FACT_CLUSTERS,
     ),
 ]
 
