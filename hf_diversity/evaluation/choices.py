@@ -22,7 +22,10 @@ _MARK = re.compile(
     re.MULTILINE,
 )
 _LISTED = re.compile(r"^\W{0,3}([A-J])[).:]", re.MULTILINE)
-_MENTIONED = re.compile(r"\(([A-J])\)|\b(?:[Oo]ption|[Cc]hoice) \W{0,2}([A-J])\b|\b(?:is|be|it's) \W{0,2}([A-J])\W*+\Z")
+_MENTIONED = re.compile(
+    r"\(([A-J])\)|\b(?:[Oo]ption|[Cc]hoice) \W{0,2}([A-J])\b"
+    r"|\b(?:is|be|it's|think|choose|pick) \W{0,2}([A-J])\W*+\Z"
+)
 
 
 class Choice(NamedTuple):

@@ -26,7 +26,7 @@ _SPAN = re.compile(
 _TEXT = re.compile(r"\\(?:text[a-z]*+|mbox|mathrm|operatorname|begin|end) ?\{[^{}]*+\}")
 _COMMAND = re.compile(
     r"\\(?:[dt]?frac|sqrt|pi|infty|cdot|times|pm|cup|[lg]eq?|left|begin|text[a-z]*|math[a-z]+|binom|circ|overline"
-    r"|sin|cos|tan|cot|sec|csc|log|ln|alpha|beta|gamma|theta|lambda|phi|omega|emptyset)(?![a-zA-Z])|\\\{"
+    r"|sin|cos|tan|cot|sec|csc|log|ln|alpha|beta|gamma|theta|lambda|phi|omega|emptyset|in|mbox)(?![a-zA-Z])|\\\{"
 )
 _ALGEBRA = re.compile(
     r"[\w)]\^[-\w({]|[π√∞]|\bsqrt\(|\A[(\[][^,]++,.*[)\]]\Z|\A-?\d++[a-z]\Z(?<!0s)"
@@ -35,6 +35,7 @@ _ALGEBRA = re.compile(
 _NOT_MATH = re.compile(r"['\"`#@?;\n]|[a-z]\[|[-+*/=!]=|\+\+|&&|[a-zA-Z]\.[a-zA-Z]|\A\^|\[[a-zA-Z]-|\\[dws]\b")
 _LAYOUT = re.compile(r"\\(?:left|right|displaystyle|q?quad)(?![a-zA-Z])|(?<!\\)\\[,;! ]|\\?\$|\s")
 _UNIT = re.compile(r"(?<=[\d}a-z])(?:\s|\\[, ])*+\\(?:text|mbox)\{[a-z ./]++\}(?:\^\{?\d\}?)?\Z")
+_OPTION = re.compile(r"\s*+(?:\\(?:text|math)[a-z]*+\{ ?)?\(?([A-E])(?:\)|(?=\}?\Z))(?:[ }~]|\\[ ,])*+(?=[-\d\\]|\Z)")
 _SIGNS = str.maketrans({"π": r"\pi ", "∞": r"\infty ", "−": "-", "×": r"\times ", "≤": r"\le ", "≥": r"\ge "})
 _LOCK = threading.Lock()
 
@@ -83,6 +84,10 @@ def are_equivalent(answer: str, expected: str) -> bool:
         return True
     if max(len(answer), len(expected)) > MAX_LENGTH:
         return False
+    chosen, option = _OPTION.match(answer), _OPTION.match(expected)  # contests box a letter and its value: (B) 12
+    if chosen and option:
+        return chosen[1] == option[1]
+    answer, expected = answer[chosen.end() if chosen else 0 :], expected[option.end() if option else 0 :]
     values = answers.plain_number(answer), answers.plain_number(expected)
     if None not in values and not ("=" in answer and "=" in expected):
         return values[0] == values[1]

@@ -78,6 +78,8 @@ def _form(final: str, is_marked: bool) -> str:
         return "choice" if ")" in option["label"] else "letter"  # "E. coli" is no option
     if re.fullmatch(r"-?\d++,\d\d?", final):
         return "decimal comma"
+    if re.match(r"[a-z] ?=", final) and formulas.is_formula(final):
+        return "math"
     if answers.COMPACT_TRACE.fullmatch(final) or _is_quantity(final, _UNIT_AND_REMARK if is_marked else _ONE_UNIT):
         return "number"
     if _NUMBER_LIST.fullmatch(final):

@@ -27,7 +27,7 @@ _TOKEN = re.compile(rf"{_QUOTED}|(?<=\n)[ \t]++|\n|[<>=!]++|[^\s()\[\]{{}},;<>=!
 _SYMBOL = re.compile(r"[_(){}\[\]<>=\\/|^$@+*;`]|\w\.[a-zA-Z]{2}|\s-\w")
 _PLAIN_WORD = re.compile(r"(?<!\S)[(\"“*]*+([^\W\d_][^\s\d_(=\[]*+)(?!\S)")
 _UNSPACED_LETTER = re.compile(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]")
-_YES_OR_NO = re.compile(r"\W*+(yes|no|true|false)\**+(?:[,.!:;\n]| [-–—])", re.IGNORECASE)
+_YES_OR_NO = re.compile(r"\W*+(yes|no|true|false)\**+(?:[,.!:;\n]| [-–—]|(?<=yes) (?!or|and))", re.IGNORECASE)
 
 
 def compare(completion: str, expected: str) -> tuple[bool, bool]:

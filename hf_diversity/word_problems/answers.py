@@ -43,8 +43,10 @@ _GOVERNED = re.compile(rf"[^\n<]{{0,{REACH}}}")
 _DECORATION = re.compile(r"(?:[\s*_`\"'{$€£¥₹≈~]|\\[$(\[]|\\(?:text|math)\w*|US(?:D|(?=\$))|Rs\.?|[a-z] ?=)*+")
 _WORKING = re.compile(r"(?:[-+*/x×÷^()\d.,$% ]++=)++")
 _MORE_ARITHMETIC = re.compile(r"(?: [a-z]++ | ?)[-+*x×÷^:] ?\$?\d")
-_FORMULA_BEFORE = re.compile(r"(?:\\sqrt ?\{?|√\(?|(?:\\pi|π)(?:\}\{| ?/ ?))\Z")
-_FORMULA_AFTER = re.compile(r" ?(?:\\(?:sqrt|pi)(?![a-z])|[π√])|\^\{?-?\d|!? ?\\(?:times|cdot) ?\d")
+_FORMULA_BEFORE = re.compile(r"(?:\\sqrt ?\{?|√\(?|\}\{|(?:\\pi|π) ?/ ?)\Z")
+_FORMULA_AFTER = re.compile(
+    r" ?(?:\\(?:sqrt|pi)(?![a-z])|[π√])|\^\{?-?\d|!? ?\\(?:times|cdot) ?\d|[xyi](?:[$}\n]|\.(?!\d)|\Z)"
+)
 _UNIT = re.compile(r"\W*+(?:[^\W\d]++[^\w(]*+){0,2}(?:\([^()]*+\)\W*+)?")
 _LATEX_UNIT = re.compile(
     r"(?:[\s}$.*°%]|\\[ ,;!%$]|\^\{?\\circ"
