@@ -1,8 +1,13 @@
-"""The diverse pick: within a structure, the row with the newest completion and the most typical new wording.
+"""The diverse pick: within a structure, the row that adds most of what other rows will need.
 
-A row's gain has two terms. Its completion's n-grams count by what they add to the sum of log(1 + chosen rows that hold
-the n-gram), over all structures. Its prompt's n-grams count by the share of its structure's other rows that have them,
-which fades with each chosen row of that structure that does. So an odd paraphrase gains nothing for being odd.
+A row's gain has two terms:
+
+- Novelty. Its n-grams count by what they add to the sum of log(1 + chosen rows that hold the n-gram), over all
+  structures. All of the completion's count, but of the prompt's only those that are common in the pool.
+- Typicality. Its prompt's n-grams count by the share of its structure's other rows that have them, which fades with
+  each chosen row of that structure that does.
+
+So a rare word that the model must write is sought out, while an odd paraphrase gains nothing for being odd.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +23,9 @@ from hf_diversity.structures.ngrams import Tokens, ends, in_chunks, incidence
 NUM_CANDIDATES = 128  # the rows that one pick compares, so that its cost does not grow with the pool
 MAX_FEATURES = 64  # a text's n-grams, on average; of longer texts, a fixed share of all n-grams is used
 MAX_END = 2_000  # the characters that are read at each end of a text
+COMMON = 0.01  # the share of the pool's prompts that a common n-gram is in
 FADE = 0.3
+_SIZES = (1, 2, 3)
 _NUM_BUCKETS = 2**22
 _CHUNK_SIZE = 50_000
 
@@ -30,42 +37,43 @@ class _Ngrams(NamedTuple):
     pointers: np.ndarray
     lengths: np.ndarray
 
-    def of(self, row: int) -> np.ndarray:
-        return self.columns[self.pointers[row] : self.pointers[row + 1]]
-
     def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The n-grams of these rows, end to end, and how many each row has."""
         sizes = self.pointers[rows + 1] - self.pointers[rows]
         return self.columns[np.arange(sizes.sum()) + np.repeat(self.pointers[rows + 1] - sizes.cumsum(), sizes)], sizes
 
-    def sums(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        columns, sizes = self.gather(rows)
-        return np.bincount(np.repeat(np.arange(len(rows)), sizes), values[columns], len(rows))
-
 
 class Features:
-    """What all picks from one pool share. A prompt's n-gram is another feature in each structure."""
+    """What all picks from one pool share."""
 
     def __init__(self, examples: Sequence[Example], groups: np.ndarray) -> None:
+        self.groups = groups
         with tqdm(desc="Reading n-grams", total=2 * len(examples), unit="text", delay=1, disable=None) as bar:
-            self.prompts = _ngrams([example.prompt for example in examples], (1, 2), groups, bar)
-            self.completions = _ngrams([example.completion for example in examples], (1, 2, 3), 0 * groups, bar)
+            self.prompts = _ngrams([example.prompt for example in examples], bar)
+            self.completions = _ngrams([example.completion for example in examples], bar)
+
+    def phrases(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The prompts' n-grams, the same hashed apart for each structure, and how many each row has."""
+        columns, sizes = self.prompts.gather(rows)
+        return columns, (columns + np.repeat(self.groups[rows] * 1_000_003, sizes)) % _NUM_BUCKETS, sizes
 
 
 class Coverage:
     """What each n-gram is still worth in one selection from `rows`."""
 
     def __init__(self, features: Features, rows: np.ndarray) -> None:
-        self.prompts, self.completions = features.prompts, features.completions
-        lengths = self.prompts.lengths + self.completions.lengths
+        self.features = features
+        lengths = features.prompts.lengths + features.completions.lengths
         self.lengths = np.maximum(lengths, np.median(lengths[rows]) if len(rows) else 0) + 1
         """Gains are per token, but for at least the median row's, so that neither long nor short rows win."""
-        self.counts = np.zeros(_NUM_BUCKETS, np.int32)
-        self.novelty = np.full(_NUM_BUCKETS, np.log(2), np.float32)
-        self.typicality = np.full(_NUM_BUCKETS, -1, np.float32)
+        frequencies, self.typicality = np.zeros(_NUM_BUCKETS, np.float32), np.full(_NUM_BUCKETS, -1, np.float32)
         for start in range(0, len(rows), _CHUNK_SIZE):
-            columns, _ = self.prompts.gather(rows[start : start + _CHUNK_SIZE])
-            self.typicality += np.bincount(columns, minlength=_NUM_BUCKETS)
+            columns, own, _ = features.phrases(rows[start : start + _CHUNK_SIZE])
+            np.add.at(frequencies, columns, np.float32(1))
+            np.add.at(self.typicality, own, np.float32(1))
+        self.written = np.zeros(_NUM_BUCKETS, np.float32)
+        self.asked = np.where(frequencies > max(COMMON * len(rows), 1), np.float32(0), np.float32("inf"))
+        """The chosen rows that hold each n-gram. A rare one of the prompts is as if it were covered already."""
 
     def take(self, rows: np.ndarray) -> Iterator[tuple[int, int]]:
         """One structure's rows, best first, each with the number of new n-grams in its completion."""
@@ -73,28 +81,34 @@ class Coverage:
         for left in range(len(rows), 0, -1):
             window = (start + np.arange(min(left, NUM_CANDIDATES))) % left  # it moves round, to give all a chance
             best = window[self._gains(rows[window], len(rows)).argmax()] if left > 1 else 0
-            row, rows[best], start = int(rows[best]), rows[left - 1], window[-1] + 1
-            columns = self.completions.of(row)
-            self.counts[columns] += 1
-            self.novelty[columns] = np.log1p(1 / (1 + self.counts[columns]))
-            self.typicality[self.prompts.of(row)] *= FADE
-            yield row, int(np.count_nonzero(self.counts[columns] == 1))
+            row, rows[best], start = rows[[best]], rows[left - 1], window[-1] + 1
+            (written, _), (asked, own, _) = self.features.completions.gather(row), self.features.phrases(row)
+            self.written[written] += 1
+            self.asked[asked] += 1
+            self.typicality[own] *= FADE
+            yield row.item(), int(np.count_nonzero(self.written[written] == 1))
 
     def _gains(self, rows: np.ndarray, size: int) -> np.ndarray:
-        gains = self.completions.sums(rows, self.novelty) + self.prompts.sums(rows, self.typicality) / size
-        return gains / self.lengths[rows]
+        (written, counts), (asked, own, sizes) = self.features.completions.gather(rows), self.features.phrases(rows)
+        of_prompts = _sums(_novelty(self.asked[asked]) + self.typicality[own] / size, sizes)
+        return (_sums(_novelty(self.written[written]), counts) + of_prompts) / self.lengths[rows]
 
 
-def _ngrams(texts: list[str], sizes: Sequence[int], salts: np.ndarray, bar: tqdm) -> _Ngrams:
+def _novelty(counts: np.ndarray) -> np.ndarray:
+    return np.log1p(1 / (1 + counts))
+
+
+def _sums(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.bincount(np.repeat(np.arange(len(sizes)), sizes), values, len(sizes))
+
+
+def _ngrams(texts: list[str], bar: tqdm) -> _Ngrams:
     def matrices(step: int, share: float) -> Iterator[tuple[sparse.csr_array, Tokens]]:
-        start = 0
         for tokens in in_chunks(ends(text, MAX_END) for text in texts[::step]):
-            rows, hashes = tokens.all_ngrams(sizes)
+            rows, hashes = tokens.all_ngrams(_SIZES)
             is_kept = (hashes >> np.uint64(48)) < share * 2**16
-            rows, columns = rows[is_kept], (hashes[is_kept] % np.uint64(_NUM_BUCKETS)).astype(np.int64)
-            columns = (columns + 1_000_003 * salts[start + rows]) % _NUM_BUCKETS
-            yield incidence(rows, columns, (len(tokens.lengths), _NUM_BUCKETS)), tokens
-            start += len(tokens.lengths)
+            columns = hashes[is_kept] & np.uint64(_NUM_BUCKETS - 1)
+            yield incidence(rows[is_kept], columns, (len(tokens.lengths), _NUM_BUCKETS)), tokens
 
     probe = [np.diff(matrix.indptr) for matrix, _ in matrices(len(texts) // 1_000 + 1, 1)]
     columns, counts, lengths = [], [], []
