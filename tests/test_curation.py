@@ -79,14 +79,15 @@ def test_the_audit_command_keeps_markup_as_text(tmp_path, capsys):
 
 
 def test_a_table_without_any_structure(tmp_path):
-    assert "no numeric answer" in str(audit([PROSE], [PROSE], output_dir=tmp_path))
+    assert "no numeric answer" in str(audit([PROSE], [PROSE], structure="arithmetic", output_dir=tmp_path))
+    assert select([PROSE], budget=1).to_list() == [PROSE]
     with pytest.raises(InputError, match="no row has a structure"):
-        select([PROSE], budget=1)
+        select([PROSE], budget=1, num_structures=1)
 
 
 @pytest.mark.parametrize(
     ("budget", "num_structures", "expected"),
-    [(9, 2, [5, 4]), (13, 3, [6, 5, 2]), (16, 2, [10, 6]), (21, None, [12, 6, 2, 1]), (3, None, [1, 1, 1])],
+    [(9, 2, [5, 4]), (13, 3, [6, 5, 2]), (16, 2, [10, 6]), (21, 4, [12, 6, 2, 1]), (3, 3, [1, 1, 1])],
 )
 def test_selection_is_exact_and_as_even_as_possible(budget, num_structures, expected):
     rows = select([*ROWS, PROSE], budget=budget, num_structures=num_structures).to_list()
@@ -114,6 +115,14 @@ def test_duplicates_come_last():
         ({"budget": 9, "num_structures": 5}, "at most 4"),
         ({"budget": 2, "num_structures": 3}, "at most 2"),
         ({"budget": 0}, "budget=0"),
+        ({"budget": 22}, "at most 21"),
+        ({"budget": 2, "balance": 2}, "balance=2"),
+        ({"budget": 2, "structure": "sqll"}, "'sql'"),
+        ({"budget": 2, "structure": "sql", "structure_column": "kind"}, "give one"),
+        ({"budget": 2, "embedding_column": "kind"}, "row 0, holds 'x.x'"),
+        ({"budget": 2, "budget_unit": "tokens"}, "less than a row"),
+        ({"budget": 9_999, "budget_unit": "tokens"}, "at most 365"),
+        ({"budget": 99, "budget_unit": "tokens", "top_up": True}, "top_up"),
     ],
 )
 def test_impossible_selections_name_the_limit(options, message):
@@ -256,3 +265,53 @@ def test_files_of_one_name_get_a_report_each(tmp_path, monkeypatch):
         main(["audit", f"{name}/train.jsonl"])
     pages = [page.read_text() for page in tmp_path.glob("runs/audit-train*/report.html")]
     assert len(pages) == len(set(pages)) == 2
+
+
+def queries(column, sign, values):
+    return [
+        {"question": f"Whose {column} is {sign} {n}?", "answer": f"SELECT id FROM pets WHERE {column} {sign} {n}"}
+        for n in values
+    ]
+
+
+QUERIES = queries("age", "=", range(64)) + queries("size", ">", range(16)) + queries("size", "<", range(4))
+
+
+def test_audit_says_what_it_found_and_which_test_rows_are_at_risk(tmp_path):
+    test = queries("age", "=", [99]) + queries("legs", "=", [4]) + queries("age", ">", [3])
+    result = audit(QUERIES, test, output_dir=tmp_path)
+    assert [len(set(result.row_structures[a:b])) for a, b in [(0, 64), (64, 80), (80, 84), (0, 84)]] == [1, 1, 1, 3]
+    assert [(risk.test_row, risk.missing) for risk in result.test.at_risk] == [(1, "legs"), (2, "age >")]
+    assert result.commonest[0].effective_num_rows == pytest.approx((5 + 2 * 64) / 7)  # 2 of a row's 7 bigrams vary
+    assert "--structure sql, because 100% of the completions parse as SQL" in str(result)
+    assert "the part age &gt;" in (tmp_path / "report.html").read_text()
+    assert json.loads(json.dumps(result.to_dict()))["test"]["at_risk"][0]["lacks"] == "part"
+
+
+def test_select_needs_only_a_budget_and_can_say_why(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_rows("pets.csv", QUERIES)
+    main(["select", "pets.csv", "--budget", "14", "--explain"])
+    rows = read_rows("pets-selected-14.csv")
+    assert sorted(Counter(row["selection_structure"] for row in rows).values()) == [2, 4, 8]
+    assert sum("a structure that has 16 of the rows" in row["selection_explanation"] for row in rows) == 4
+    assert audit("pets-selected-14.csv").num_structures == 3
+
+
+def test_a_budget_of_tokens():
+    assert len(select(QUERIES, budget=14 * 5 + 13, budget_unit="tokens")) == 5  # each row has 14
+
+
+def test_topics_from_a_column_of_vectors():
+    rows = [row | {"vector": [index % 2, 1 - index % 2]} for index, row in enumerate(QUERIES)]
+    result = audit(rows, rows[:2], embedding_column="vector")
+    assert (result.kind, result.structures_by_realizations, result.test.share_seen) == ("topics", {42: 2}, 1)
+    assert len(set(result.row_structures[::2])) == 1
+    assert "Topics (N)" in str(result)
+
+
+def test_long_work_is_shared_among_processes(monkeypatch):
+    expected = audit(QUERIES * 2)
+    for name, value in {"CHUNK_SIZE": 25, "MIN_SECONDS": -1, "MAX_WORKERS": 2}.items():
+        monkeypatch.setattr(f"hf_diversity.core.parallel.{name}", value)
+    assert audit(QUERIES * 2) == expected

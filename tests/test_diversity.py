@@ -55,4 +55,8 @@ def test_each_risk_names_what_training_lacks():
         Example("Al", "f(("): None,
     }
     risks = find_risks(train, known, list(test), list(test.values()), "brackets")
-    assert [risk[:3] for risk in risks] == [(1, "word", "Bo"), (2, "part", "h"), (3, "structure", "f ( _ )")]
+    assert [(risk.test_row, risk.lacks, risk.missing) for risk in risks] == [
+        (1, "word", "Bo"),
+        (2, "part", "h"),
+        (3, "structure", "f ( _ )"),
+    ]

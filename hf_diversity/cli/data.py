@@ -54,24 +54,27 @@ def audit(parser: Parser, arguments: Sequence[str]) -> None:
 
 
 def select(parser: Parser, arguments: Sequence[str]) -> None:
-    """Choose an exact budget of a dataset's rows, spread evenly over a number of structures."""
+    """Choose the rows of a dataset that spend a budget best: many structures, and varied rows of each."""
     from hf_diversity.curation.options import SelectOptions
 
-    _add_files(parser)
+    _add_files(parser, " Default: NAME-selected-BUDGET.")
     parser.add_flag("test", "A test set. Rows that equal or contain one of its prompts are left out.")
     parser.add_flag("test_split", "The split to read if test is a folder or a Hub dataset. By default all test splits.")
     parser.add_options("the selection", [SelectOptions])
     options = parser.read(arguments)
-    output, overwrite = _output(options), options.pop("overwrite", False)
     if "budget" not in options:
         raise InputError("say how many rows to choose, as in --budget 1000")
+    source = Path(options["source"])
+    suffix = source.suffix if source.suffix in (".json", ".csv", ".tsv", ".parquet") else ".jsonl"
+    options.setdefault("output", f"{_stem(options['source'])}-selected-{options['budget']}{suffix}")
+    output, overwrite = _output(options), options.pop("overwrite", False)
     from hf_diversity.curation.selection import make_selection
     from hf_diversity.data import tables
 
     tables.check_output(output, True, *map(options.get, ("source", "test", "variants")))
     selection = make_selection(**options)
     tables.write_rows(output, selection.table, overwrite)
-    print(selection, f"Written to {output}", sep="\n")
+    show(f"{selection}\nWritten to {output}")
 
 
 def show(text: str) -> None:
@@ -87,16 +90,22 @@ def _identity(options: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(options | places, default=str, sort_keys=True).encode()).hexdigest()[:8]
 
 
+def _stem(source: str) -> str:
+    return Path(source).stem.replace(":", "-")
+
+
 def _audit_folder(source: str, identity: str) -> Path:
     """runs/audit-NAME, unless that holds the report of another audit."""
-    folder = Path("runs", f"audit-{Path(source).stem.replace(':', '-')}")
+    folder = Path("runs", f"audit-{_stem(source)}")
     is_own = (folder / AUDITED).is_file() and (folder / AUDITED).read_bytes() == identity.encode()
     return folder if is_own or not folder.exists() else folder.with_name(f"{folder.name}-{identity}")
 
 
-def _add_files(parser: Parser) -> None:
+def _add_files(parser: Parser, default: str = "") -> None:
     parser.add_argument("source", help=SOURCE)
-    parser.add_argument("--output", metavar="X", help="The file to write: .jsonl, .json, .csv, .tsv or .parquet.")
+    parser.add_argument(
+        "--output", metavar="X", help=f"The file to write: .jsonl, .json, .csv, .tsv or .parquet.{default}"
+    )
     parser.add_argument("--overwrite", action="store_true", help="Replace the output if it holds something else.")
     parser.names += ["output", "overwrite"]
 

@@ -5,20 +5,28 @@ N of an even dataset that is as hard to predict. The share of rows whose structu
 that one more row from the same source brings a new structure (the Good-Turing estimate).
 """
 
-import math
 import statistics
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from hf_diversity.curation import diversity
+from hf_diversity.curation.keys import NO_KEY, keys_of
 from hf_diversity.curation.options import AuditOptions
-from hf_diversity.curation.structures import StructureFunction, Structures, assign_structures
+from hf_diversity.curation.risks import Risk, find_risks
+from hf_diversity.curation.structures import GIVEN, Structures, assign_structures
 from hf_diversity.data.duplicates import wording_of
 from hf_diversity.data.leaks import find_leaks
 from hf_diversity.data.splits import tables_to_test_on
 from hf_diversity.data.tables import Source, name_of, read_table
 from hf_diversity.word_problems.problems import template_of
+
+SAMPLE_SIZES = (100, 1_000, 10_000, 100_000)
+NEXT_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,7 @@ class Common:
     num_rows: int
     example_row: int
     example: str
+    effective_num_rows: float
 
 
 @dataclass(frozen=True)
@@ -52,18 +61,33 @@ class Overlap:
     """Of all test rows, the share whose prompt a training row equals or contains."""
     num_near_leaked: int
     leaks: list[Leak]
+    share_at_risk: float
+    at_risk: list[Risk]
+    """The test rows with a structure, a part of one or a word that training lacks."""
 
 
 @dataclass(frozen=True)
 class Audit:
     source: str
+    kind: str
     origin: str
+    why: str | None
+    """Why `auto` chose this kind."""
     form: str | None
     num_rows: int
     num_extracted: int
     num_structures: int
     effective_num_structures: float
     num_singletons: int
+    expected_new_structures: float
+    """Among the next 1,000 rows from the same source."""
+    structures_in_sample: dict[int, float]
+    """The mean N of random samples of fixed sizes, which can be compared between datasets."""
+    effective_num_rows: float
+    """The sum of the structures' effective M, for which text that their rows share counts once."""
+    effective_realizations: dict[str, float]
+    semantic_distance: float | None
+    """How unlike two prompts of one structure are, from 0 to 1. It does not grow with the number of rows."""
     realizations: dict[str, float]
     """The min, median, mean and max of M."""
     structures_by_realizations: dict[int, int]
@@ -75,6 +99,8 @@ class Audit:
     commonest: list[Common]
     not_extracted: dict[str, list[int]]
     """The rows without a structure, by reason."""
+    row_structures: list[str | None] = field(repr=False)
+    """Each row's structure. `to_dict` leaves it out."""
     test: Overlap | None = None
     """Of all test splits together. Their rows are numbered in one run."""
     test_splits: dict[str, Overlap] = field(default_factory=dict)
@@ -83,7 +109,9 @@ class Audit:
     """The path of the HTML page."""
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        figures = asdict(replace(self, row_structures=[]))
+        del figures["row_structures"]
+        return figures
 
     def __str__(self) -> str:
         from hf_diversity.curation.audit_text import summary
@@ -92,48 +120,52 @@ class Audit:
 
 
 def audit(
-    source: Source,
-    test: "Source | None" = None,
-    *,
-    structure: StructureFunction | None = None,
-    output_dir: str | Path | None = None,
-    **settings: Any,
+    source: Source, test: "Source | None" = None, *, output_dir: str | Path | None = None, **settings: Any
 ) -> Audit:
     """Measure `source`, and write a page if there is an `output_dir`. `settings` are the fields of `AuditOptions`."""
     options = AuditOptions(**settings)
     table = read_table(source, options.split, options)
     test_tables = {} if test is None else tables_to_test_on(test, options, options.test_split)
-    train = assign_structures(table, options, structure)
-    tests = {name: assign_structures(each, options, structure) for name, each in test_tables.items()}
+    train = assign_structures(table, options)
+    tests = {name: assign_structures(each, options, like=train) for name, each in test_tables.items()}
     index = _Index(train)
     overlaps = {name: _overlap(train, index, each) for name, each in tests.items()}
     sizes = [len(group) for group in train.groups.values()]
-    total = sum(sizes)
+    total, counts, groups = sum(sizes), np.array(sizes), list(train.groups.values())
+    effective = diversity.effective_rows(train.texts, groups).tolist() if groups else []
     reasons = Counter(label.reason for label in train.labels if label.reason)
     result = Audit(
         source=name_of(source),
+        kind=train.kind,
         origin=train.origin,
+        why=train.why,
         form=train.form,
         num_rows=len(table),
         num_extracted=total,
         num_structures=len(sizes),
-        effective_num_structures=math.exp(-sum(size / total * math.log(size / total) for size in sizes))
-        if sizes
-        else 0,
+        effective_num_structures=diversity.effective_number(counts),
         num_singletons=sizes.count(1),
+        expected_new_structures=diversity.expected_new_structures(counts, NEXT_ROWS),
+        structures_in_sample={
+            size: diversity.expected_structures(counts, size) for size in SAMPLE_SIZES if size <= total
+        },
+        effective_num_rows=sum(effective),
+        effective_realizations=_spread(effective),
+        semantic_distance=diversity.mean_distance(train.texts, groups),
         realizations=_spread(sizes),
         structures_by_realizations=dict(sorted(Counter(sizes).items())),
         rows_by_depth=dict(sorted(Counter(label.depth for label in train.labels if label.depth is not None).items())),
-        num_duplicates=index.num_texts - len(index.wordings),
+        num_duplicates=index.num_duplicates,
         num_near_duplicates=index.num_near_duplicates,
         commonest=[
-            Common(name, len(group), group[0], train.texts[group[0]])
-            for name, group in list(train.groups.items())[: options.num_commonest]
+            Common(name, len(group), group[0], train.texts[group[0]], count)
+            for (name, group), count in zip(train.groups.items(), effective[: options.num_commonest], strict=False)
         ],
         not_extracted={
             reason: [row for row, label in enumerate(train.labels) if label.reason == reason]
             for reason, _ in reasons.most_common()
         },
+        row_structures=train.of_rows,
         test=_together(list(overlaps.values())) if overlaps else None,
         test_splits=overlaps if len(overlaps) > 1 else {},
     )
@@ -145,40 +177,41 @@ def audit(
 
 
 class _Index:
-    """The first row with each wording, and with each template and structure. An empty question matches nothing."""
+    """The first row with each template and structure. An empty prompt matches nothing."""
 
     def __init__(self, train: Structures) -> None:
-        self.wordings: dict[str, int] = {}
-        self.templates: dict[tuple[str, str | None], int] = {}
-        self.num_texts = 0
-        for row, (text, label) in enumerate(zip(train.texts, train.labels, strict=True)):
-            if wording := wording_of(text):
-                self.num_texts += 1
-                if self.wordings.setdefault(wording, row) == row:
-                    self.templates.setdefault((template_of(text), label.structure), row)
-        self.num_near_duplicates = len(self.wordings) - len(self.templates)
+        wordings = keys_of(train.texts, wording_of)
+        firsts = np.sort(np.unique(wordings, return_index=True)[1])
+        rows = firsts[wordings[firsts] != NO_KEY].tolist()
+        self.templates: dict[tuple[int, str | None], int] = {}
+        for row, key in zip(rows, keys_of([train.texts[row] for row in rows], template_of).tolist(), strict=True):
+            self.templates.setdefault((key, train.of_rows[row]), row)
+        self.num_duplicates = int(np.count_nonzero(wordings != NO_KEY)) - len(rows)
+        self.num_near_duplicates = len(rows) - len(self.templates)
 
 
 def _overlap(train: Structures, index: _Index, test: Structures) -> Overlap:
     leaks, leaked = [], find_leaks(train.texts, test.texts)
-    for row, (text, label) in enumerate(zip(test.texts, test.labels, strict=True)):
-        match = leaked[row] if row in leaked else index.templates.get((template_of(text), label.structure))
-        if match is not None:
-            leaks.append(Leak(row, match, row in leaked, text))
+    for row, key in enumerate(zip(keys_of(test.texts, template_of).tolist(), test.of_rows, strict=True)):
+        if (match := leaked.get(row, index.templates.get(key))) is not None:
+            leaks.append(Leak(row, match, row in leaked, test.texts[row]))
     num_seen = sum(len(group) for name, group in test.groups.items() if name in train.groups)
-    return _with_shares(len(test.labels), sum(map(len, test.groups.values())), num_seen, leaks)
+    kind = train.kind if train.kind == test.kind else GIVEN
+    risks = find_risks(train.examples, train.groups, test.examples, test.of_rows, kind)
+    return _with_shares(len(test.labels), sum(map(len, test.groups.values())), num_seen, leaks, risks)
 
 
 def _together(overlaps: list[Overlap]) -> Overlap:
-    num_rows, leaks = 0, []
+    num_rows, leaks, risks = 0, [], []
     for overlap in overlaps:
         leaks += [replace(leak, test_row=num_rows + leak.test_row) for leak in overlap.leaks]
+        risks += [replace(risk, test_row=num_rows + risk.test_row) for risk in overlap.at_risk]
         num_rows += overlap.num_rows
     num_extracted = sum(overlap.num_extracted for overlap in overlaps)
-    return _with_shares(num_rows, num_extracted, sum(overlap.num_seen for overlap in overlaps), leaks)
+    return _with_shares(num_rows, num_extracted, sum(overlap.num_seen for overlap in overlaps), leaks, risks)
 
 
-def _with_shares(num_rows: int, num_extracted: int, num_seen: int, leaks: list[Leak]) -> Overlap:
+def _with_shares(num_rows: int, num_extracted: int, num_seen: int, leaks: list[Leak], risks: list[Risk]) -> Overlap:
     num_leaked = sum(leak.is_exact for leak in leaks)
     return Overlap(
         num_rows=num_rows,
@@ -189,10 +222,12 @@ def _with_shares(num_rows: int, num_extracted: int, num_seen: int, leaks: list[L
         share_leaked=num_leaked / num_rows,
         num_near_leaked=len(leaks) - num_leaked,
         leaks=leaks,
+        share_at_risk=len(risks) / num_rows,
+        at_risk=risks,
     )
 
 
-def _spread(sizes: list[int]) -> dict[str, float]:
+def _spread(sizes: Sequence[float]) -> dict[str, float]:
     if not sizes:
         return {}
     return {"min": min(sizes), "median": statistics.median(sizes), "mean": statistics.fmean(sizes), "max": max(sizes)}

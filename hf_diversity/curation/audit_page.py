@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from hf_diversity.curation.audit import Audit, Overlap
 
 TEXT_WIDTH = 400
-MAX_LEAKS = 20
+MAX_LISTED = 20
 
 
 def write_audit(audit: "Audit", folder: Path) -> Path:
@@ -24,19 +24,23 @@ def write_audit(audit: "Audit", folder: Path) -> Path:
 
 
 def _page(audit: "Audit") -> Page:
+    noun, tests = audit_text.noun(audit), audit_text.named_tests(audit)
     sections = [
         Section("Diversity", [audit_text.overview(audit), *([_plot(audit)] if audit.num_structures else [])]),
-        *(Section(f"The {name} set", _test_blocks(test, name)) for name, test in audit_text.named_tests(audit).items()),
-        Section("The commonest structures", [audit_text.commonest(audit, TEXT_WIDTH)] if audit.commonest else []),
-        Section("Rows without a structure", [audit_text.reasons(audit)] if audit.not_extracted else []),
+        *(Section(f"The {name} set", _test_blocks(test, name, noun)) for name, test in tests.items()),
+        Section(f"The commonest {noun}s", [audit_text.commonest(audit, TEXT_WIDTH)] if audit.commonest else []),
+        Section(f"Rows without a {noun}", [audit_text.reasons(audit)] if audit.not_extracted else []),
     ]
     return Page(f"Audit of {Path(audit.source).name}", f"With {audit_text.basis(audit)}.", sections)
 
 
-def _test_blocks(test: "Overlap", name: str) -> list[Block]:
+def _test_blocks(test: "Overlap", name: str, noun: str) -> list[Block]:
+    blocks: list[Block] = [audit_text.overlap(test, name, noun)]
+    if test.at_risk:
+        blocks.append(audit_text.risks(test, name, MAX_LISTED, TEXT_WIDTH))
     if not test.leaks:
-        return [audit_text.overlap(test, name)]
-    leaks = sorted(test.leaks, key=lambda leak: not leak.is_exact)[:MAX_LEAKS]
+        return blocks
+    leaks = sorted(test.leaks, key=lambda leak: not leak.is_exact)[:MAX_LISTED]
     rows = [
         (
             str(leak.test_row),
@@ -48,14 +52,19 @@ def _test_blocks(test: "Overlap", name: str) -> list[Block]:
     ]
     warning = Notice(f"Training holds {test.num_leaked:,} of the test questions, so test scores will flatter a model.")
     table = Table(["test row", "training row", "differs in", "question"], rows, f"{len(rows)} of {len(test.leaks):,}")
-    return [*([warning] if test.num_leaked else []), audit_text.overlap(test, name), table]
+    return [*([warning] if test.num_leaked else []), *blocks, table]
 
 
 def _plot(audit: "Audit") -> Plot:
-    figure, (axes,) = panels("How the rows are spread over structures", 1, 3 if audit.rows_by_depth else 2)
+    figure, (axes,) = panels(
+        f"How the rows are spread over {audit_text.noun(audit)}s", 1, 3 if audit.rows_by_depth else 2
+    )
     sizes = np.repeat(list(audit.structures_by_realizations), list(audit.structures_by_realizations.values()))[::-1]
     _draw_sizes(axes[0], sizes)
     _draw_coverage(axes[1], sizes, audit.effective_num_structures)
+    if audit.kind == "topics":
+        axes[0].set(xlabel="Rows of a topic (M)", ylabel="Topics")
+        axes[1].set(xlabel="The commonest topics")
     if audit.rows_by_depth:
         axes[2].bar(list(audit.rows_by_depth), list(audit.rows_by_depth.values()), color=BLUE)
         axes[2].set(xlabel="Depth of the circuit as written", ylabel="Rows")

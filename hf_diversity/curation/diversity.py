@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import gammaln
-from scipy.stats import entropy
 
 from hf_diversity.core.seeds import stream
+from hf_diversity.structures.finder import entropy
 from hf_diversity.structures.ngrams import distinct, ends, in_chunks
 
 MAX_END = 1_000  # the characters that are read at each end of a text
@@ -23,7 +23,7 @@ _BITS = np.uint64(36)  # of a key, for a bigram's hash; the rest are for its row
 
 def effective_number(sizes: np.ndarray) -> float:
     """The exponential of the entropy: the N of an even dataset that is as hard to predict."""
-    return math.exp(entropy(sizes)) if len(sizes) else 0
+    return math.exp(entropy(sizes.tolist())) if len(sizes) else 0
 
 
 def expected_structures(sizes: np.ndarray, num_rows: int) -> float:
@@ -46,7 +46,7 @@ def effective_rows(texts: Sequence[str], groups: Sequence[Sequence[int]]) -> np.
     sizes = np.array([len(group) for group in groups])
     owners = np.repeat(np.arange(len(groups), dtype=np.uint64), sizes)
     share = MAX_CHARACTERS / max(sum(min(len(text), 2 * MAX_END) for text in texts), MAX_CHARACTERS)
-    totals, keys, start = np.zeros(len(groups)), [], 0
+    totals, keys, start = np.zeros(len(groups)), [np.zeros(0, np.uint64)], 0
     for tokens in in_chunks(ends(texts[row], MAX_END) for group in groups for row in group):
         rows, hashes = tokens.ngrams(2)
         hashes >>= np.uint64(64) - _BITS

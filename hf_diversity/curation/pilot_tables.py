@@ -16,7 +16,7 @@ from hf_diversity.core.seeds import stream
 from hf_diversity.curation.options import SelectOptions
 from hf_diversity.curation.pilots import WIDEST_RATIO, Pilots, PlanOptions, spread_counts
 from hf_diversity.curation.selection import choose
-from hf_diversity.curation.structures import Label, StructureFunction, Structures, assign_structures
+from hf_diversity.curation.structures import StructureFunction, Structures, assign_structures
 from hf_diversity.data.duplicates import wording_of
 from hf_diversity.data.example import Example
 from hf_diversity.data.families import families_of
@@ -26,6 +26,7 @@ from hf_diversity.data.leaks import leaking_rows
 from hf_diversity.data.splits import tables_to_test_on
 from hf_diversity.data.table import Row
 from hf_diversity.data.tables import Source, name_of, read_table, write_rows
+from hf_diversity.structures.finder import Label
 from hf_diversity.training.finetuning.problems import digest_of
 from hf_diversity.training.grid import run_config
 
@@ -40,7 +41,7 @@ class TablePilots:
         self, source: Source, options: PlanOptions, training: dict[str, Any], structure: StructureFunction | None
     ) -> None:
         self.options, self.name = options, name_of(source)
-        self.training: dict[str, Any] = training | {"budget": options.budget}
+        self.training: dict[str, Any] = training | {"budget": options.budget, "structure": structure}
         self.selecting = SelectOptions.take(self.training)
         self.table = read_table(source, self.selecting.split, self.selecting)
         examples = examples_of(self.table, self.selecting)
@@ -50,7 +51,7 @@ class TablePilots:
         families = families_of(self.table, prompts)
         leaking = {families[row] for row in leaking_rows(prompts, self.held)}
         is_held = [family in leaking for family in families]
-        self.structures = _without(assign_structures(self.table, self.selecting, structure), is_held)
+        self.structures = _without(assign_structures(self.table, self.selecting), is_held)
         self.training_sets = {
             count: [self._select(count, seed) for seed in options.seeds]
             for count in options.given_counts() or self._counts()

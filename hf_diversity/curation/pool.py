@@ -21,9 +21,10 @@ import pandas as pd
 from hf_diversity.core.options import InputError
 from hf_diversity.core.seeds import stream
 from hf_diversity.curation.coverage import Coverage, Features
+from hf_diversity.curation.keys import NO_KEY, keys_of
 from hf_diversity.curation.options import DEFAULT_BALANCE, Pick
+from hf_diversity.data.duplicates import wording_of
 from hf_diversity.data.example import Example
-from hf_diversity.word_problems.problems import wording_of
 
 MAX_MISSES = 100  # rows that did not fit what was left of a budget of tokens, before the search ends
 
@@ -39,6 +40,7 @@ class Choice(NamedTuple):
     """What `refill` made of the row, which is taken in its place."""
 
 
+Hand = Callable[[np.ndarray], Iterator[Choice]]
 Refill = Callable[[list[int]], Iterable[Choice]]
 """Given the rows of a structure that has run out, more choices for it."""
 
@@ -70,20 +72,24 @@ class Pool:
         `advance` is told each cost as it is spent.
         """
         rows = self._shuffled(seed, exclude)
-        is_duplicate = pd.DataFrame({"group": self.groups[rows], "wording": self._wordings[rows]}).duplicated()
-        fresh, repeats = rows[~is_duplicate.to_numpy()], rows[is_duplicate.to_numpy()]
-        weights = self._weights(fresh, balance, num_structures, seed)
+        wordings = self._wordings[rows]
+        is_duplicate = pd.DataFrame({"group": self.groups[rows], "wording": wordings}).duplicated().to_numpy()
+        is_duplicate = is_duplicate & (wordings != NO_KEY)
+        fresh, repeats = rows[~is_duplicate], rows[is_duplicate]
+        sizes = self._sizes(fresh)
+        weights, offsets = _weights(sizes, balance), stream(seed, "select", "turns").random(len(sizes))
+        if num_structures is not None:
+            commonest = self._commonest(num_structures, self._sizes(rows), sizes, seed)
+            weights[~np.isin(np.arange(len(sizes)), commonest)] = 0
+            offsets[commonest] = np.arange(num_structures) / num_structures
         coverage = Coverage(self._features, fresh) if pick == "diverse" else None
 
         def fresh_hand(rows: np.ndarray) -> Iterator[Choice]:
             yield from (Choice(row, num_new=new) for row, new in coverage.take(rows)) if coverage else _in_order(rows)
             yield from refill(rows.tolist()) if refill else ()
 
-        choices = chain(
-            self._deal(fresh, weights, fresh_hand, seed),
-            (choice._replace(is_duplicate=True) for choice in self._deal(repeats, weights, _in_order, seed)),
-        )
-        return _spend(choices, budget, costs, advance)
+        later = (choice._replace(is_duplicate=True) for choice in self._deal(repeats, weights, offsets, _in_order))
+        return _spend(chain(self._deal(fresh, weights, offsets, fresh_hand), later), budget, costs, advance)
 
     def sample(
         self, budget: int, seed: int = 0, *, exclude: Iterable[int] = (), costs: np.ndarray | None = None
@@ -92,28 +98,26 @@ class Pool:
         return _spend(_in_order(self._shuffled(seed, exclude)), budget, costs, int)
 
     def _shuffled(self, seed: int, exclude: Iterable[int]) -> np.ndarray:
-        rows = stream(seed, "select", "rows").permutation(len(self.examples))
+        rows = stream(seed, "select", "rows").permutation(len(self.examples)).argsort()
         return rows[~np.isin(rows, np.fromiter(exclude, np.int64))]
 
-    def _weights(self, rows: np.ndarray, balance: float, num_structures: int | None, seed: int) -> np.ndarray:
-        """Each structure's share of the turns. The last is for rows without one, which keep their share of the pool."""
-        sizes = np.bincount(self.groups[rows] % (len(self.names) + 1), minlength=len(self.names) + 1)
-        weights = np.where(sizes > 0, sizes.astype(float) ** balance, 0)
-        weights[-1] = sizes[-1] * max(weights[:-1].sum(), 1) / max(sizes[:-1].sum(), 1)
-        if num_structures is not None:
-            if num_structures > (available := np.count_nonzero(sizes[:-1])):
-                raise InputError(f"num_structures={num_structures} is more than the data has; use at most {available}")
-            ties = stream(seed, "select", "structures").random(len(self.names))
-            weights[np.lexsort((ties, -sizes[:-1]))[num_structures:]] = weights[-1] = 0
-        return weights
+    def _sizes(self, rows: np.ndarray) -> np.ndarray:
+        """How many of these rows each structure has. The last figure is for those without one."""
+        return np.bincount(self.groups[rows] % (len(self.names) + 1), minlength=len(self.names) + 1)
 
-    def _deal(
-        self, rows: np.ndarray, weights: np.ndarray, hand_of: Callable[[np.ndarray], Iterator[Choice]], seed: int
-    ) -> Iterator[Choice]:
-        """A structure's m-th turn comes at the time (m + its random offset) / its weight."""
-        groups = self.groups[rows] % len(weights)
-        rows, sizes = rows[np.argsort(groups, kind="stable")], np.bincount(groups, minlength=len(weights))
-        stops, offsets = sizes.cumsum(), stream(seed, "select", "turns").random(len(weights))
+    def _commonest(self, count: int, sizes: np.ndarray, distinct_sizes: np.ndarray, seed: int) -> np.ndarray:
+        """The structures with the most distinct rows. Ties are broken at random."""
+        present = sorted(np.flatnonzero(sizes[:-1]), key=lambda group: (-sizes[group], self.names[group]))
+        if count > len(present):
+            remedy = f"use at most {len(present)}" if present else "no row has a structure, and an audit says why"
+            raise InputError(f"num_structures={count} is more than the data has; {remedy}")
+        shuffled = np.array(present)[stream(seed, "select", "structures").permutation(len(present))]
+        return shuffled[np.argsort(-distinct_sizes[shuffled], kind="stable")[:count]]
+
+    def _deal(self, rows: np.ndarray, weights: np.ndarray, offsets: np.ndarray, hand_of: Hand) -> Iterator[Choice]:
+        """A structure's m-th turn comes at the time (m + its offset) / its weight."""
+        rows, sizes = rows[np.argsort(self.groups[rows] % len(weights), kind="stable")], self._sizes(rows)
+        stops = sizes.cumsum()
         live = np.flatnonzero(sizes * weights)
         turns = sorted(zip((offsets[live] / weights[live]).tolist(), live.tolist(), [0] * len(live), strict=True))
         hands: dict[int, Iterator[Choice]] = {}
@@ -127,13 +131,18 @@ class Pool:
 
     @cached_property
     def _wordings(self) -> np.ndarray:
-        """Equal for rows that repeat a prompt. An empty prompt repeats nothing."""
-        wordings = (hash(wording_of(example.prompt) or row) for row, example in enumerate(self.examples))
-        return np.fromiter(wordings, np.int64, len(self.examples))
+        return keys_of([example.prompt for example in self.examples], wording_of)
 
     @cached_property
     def _features(self) -> Features:
         return Features(self.examples, self.groups)
+
+
+def _weights(sizes: np.ndarray, balance: float) -> np.ndarray:
+    """Each structure's share of the turns. Rows without a structure keep the share that they have of the pool."""
+    weights = np.where(sizes > 0, sizes.astype(float) ** balance, 0)
+    weights[-1] = sizes[-1] * max(weights[:-1].sum(), 1) / max(sizes[:-1].sum(), 1)
+    return weights
 
 
 def _in_order(rows: np.ndarray) -> Iterator[Choice]:

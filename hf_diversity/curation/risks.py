@@ -7,11 +7,13 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from hf_diversity.circuits.expression import parse
+from hf_diversity.core.options import InputError
 from hf_diversity.data.example import Example
 from hf_diversity.structures.finder import MAX_LENGTH
 from hf_diversity.structures.ngrams import distinct, in_chunks, tokenize
@@ -22,7 +24,8 @@ _TOKEN = re.compile(r"<\w+>|[\w:$]*\w|\S")
 MAX_PART = 3
 
 
-class Risk(NamedTuple):
+@dataclass(frozen=True)
+class Risk:
     test_row: int
     lacks: Literal["part", "structure", "word"]
     """A part of its structure; else the structure as a whole; else a word of its completion that its prompt lacks."""
@@ -57,7 +60,10 @@ def find_risks(
 def _parts(structure: str, kind: str) -> Iterator[str]:
     """The smallest first: a circuit's subtrees, or else runs of a few tokens."""
     if kind == "arithmetic":
-        circuit = parse(structure)
+        try:
+            circuit = parse(structure)
+        except InputError:  # flattening has made it deeper than the limit
+            return
         yield from (part.text for depth in range(1, circuit.depth + 1) for part in circuit.parts(depth))
     elif kind in _WITH_PARTS:
         tokens = _TOKEN.findall(structure)

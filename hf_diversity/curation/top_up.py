@@ -6,13 +6,14 @@ from typing import Any
 from hf_diversity.circuits.expression import constant
 from hf_diversity.core.options import InputError
 from hf_diversity.curation.options import SelectOptions
-from hf_diversity.curation.structures import Structures, label_of_problem
+from hf_diversity.curation.structures import Structures
 from hf_diversity.data.columns import find_columns
 from hf_diversity.data.duplicates import fingerprint, wording_of
 from hf_diversity.data.families import SEED_HASH, VARIANT_OF
 from hf_diversity.data.names import match_column
 from hf_diversity.data.rewriting import cells_for
 from hf_diversity.data.table import Row, Table, is_empty
+from hf_diversity.structures.arithmetic import SOLUTIONS, label_of_problem
 from hf_diversity.word_problems.by_rule import all_variants
 from hf_diversity.word_problems.extraction import extract
 from hf_diversity.word_problems.numerals import NUMERAL
@@ -49,9 +50,9 @@ class TopUp:
 
     def _keeps_structure(self, row: int, variant: Problem) -> bool:
         """An LLM's variant may have been accepted in a looser form than this selection's."""
-        if not self.structures.from_solutions:
+        if self.structures.origin != SOLUTIONS:
             return True
-        return label_of_problem(variant, self.options.form).structure == self.structures.labels[row].structure
+        return label_of_problem(*variant, self.options.form).structure == self.structures.labels[row].structure
 
     def _answer(self, variant: Problem, seed: Row) -> Row | None:
         """The variant's answer, written as its seed's is. None if it cannot be, as for a choice's letter."""

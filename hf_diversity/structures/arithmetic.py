@@ -1,7 +1,6 @@
 """Structures of arithmetic: a circuit without its numbers."""
 
 from collections.abc import Sequence
-from functools import cache, partial
 
 from hf_diversity.circuits.expression import Expression, parse
 from hf_diversity.core.options import InputError
@@ -15,11 +14,15 @@ SOLUTIONS = "worked solutions"
 
 def fit(sample: Sequence[Example], form: Form) -> Finder:
     """From worked solutions, unless more completions or more prompts are bare expressions."""
-    of_text = cache(partial(label_of_expression, form=form))
     finders = [
         Finder(SOLUTIONS, lambda rows: [label_of_problem(row.prompt, row.completion, form) for row in rows]),
-        Finder("the expressions in the completions", lambda rows: [of_text(row.completion) for row in rows]),
-        Finder("the expressions in the prompts", lambda rows: [of_text(row.prompt.rstrip("=? \n")) for row in rows]),
+        Finder(
+            "the completions' expressions", lambda rows: labels_of_expressions([row.completion for row in rows], form)
+        ),
+        Finder(
+            "the prompts' expressions",
+            lambda rows: labels_of_expressions([row.prompt.rstrip("=? \n") for row in rows], form),
+        ),
     ]
     return max(finders, key=lambda finder: sum(bool(label.depth) for label in finder.label(sample[:200])))
 
@@ -29,7 +32,11 @@ def label_of_problem(question: str, solution: str, form: Form) -> Label:
     return Label(reason=str(reason)) if circuit is None else label_of_circuit(circuit, form)
 
 
-def label_of_expression(text: str, form: Form) -> Label:
+def labels_of_expressions(texts: Sequence[str], form: Form) -> list[Label]:
+    return [_label_of_expression(text, form) for text in texts]
+
+
+def _label_of_expression(text: str, form: Form) -> Label:
     try:
         circuit = parse(text)
         if "x" not in circuit.text:

@@ -12,12 +12,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from tqdm import tqdm
-
+from hf_diversity.core.parallel import map_chunks
 from hf_diversity.core.seeds import stream
 from hf_diversity.data.example import Example
 from hf_diversity.structures import arithmetic, brackets, grammar, json_values, python_code, sql, templates
-from hf_diversity.structures.finder import MAX_LENGTH, Finder, Label, code_in
+from hf_diversity.structures.finder import MAX_LENGTH, Finder, Label, code_in, output_of
 from hf_diversity.structures.kinds import Kind
 from hf_diversity.word_problems.forms import Form
 
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 SAMPLE_SIZE = 10_000  # the rows that a finder is fitted to
 PROBE_SIZE = 300  # those that decide which one
-CHUNK_SIZE = 5_000
 MIN_SHARE = 0.5
 MIN_ARITHMETIC = 0.3  # many worked solutions have a step in prose
 _PARSERS = {
@@ -44,18 +42,15 @@ _LEARNERS = {
 class Found(NamedTuple):
     kind: str
     finder: Finder
-    why: str = "you asked for it"
+    why: str | None = None
+    """None if the kind was asked for."""
 
     def label(self, examples: Sequence[Example]) -> list[Label]:
-        """With a progress bar, if it takes long. Equal labels are one object, which saves memory."""
-        labels: list[Label] = []
+        """Equal labels are one object, which saves memory."""
         shared: dict[Label, Label] = {}
-        with tqdm(desc="Finding structures", total=len(examples), unit="row", delay=1, disable=None) as bar:
-            for start in range(0, len(examples), CHUNK_SIZE):
-                chunk = self.finder.label(examples[start : start + CHUNK_SIZE])
-                labels += [shared.setdefault(label, label) for label in chunk]
-                bar.update(len(chunk))
-        return labels
+        return [
+            shared.setdefault(label, label) for label in map_chunks(self.finder.label, examples, "Finding structures")
+        ]
 
 
 def choose_finder(
@@ -63,7 +58,7 @@ def choose_finder(
     kind: Kind = "auto",
     form: Form = "flat",
     embed: "Embed | None" = None,
-    source: str = "their words",
+    source: str | None = None,
 ) -> Found:
     """A finder fitted to these rows. With `embed`, whose vectors come from `source`, it finds topics."""
     sample = [examples[row] for row in stream(0, "structures").permutation(len(examples))[:SAMPLE_SIZE].tolist()]
@@ -86,7 +81,7 @@ def _detect(sample: list[Example], form: Form) -> Found | None:
     finder = arithmetic.fit(probe, form)
     if (share := sum(bool(label.depth) for label in finder.label(probe)) / len(probe)) >= MIN_ARITHMETIC:
         return Found("arithmetic", finder, f"{share:.0%} of the rows hold arithmetic that can be read")
-    texts = [code_in(example.completion) for example in probe if len(example.completion) <= MAX_LENGTH]
+    texts = [code_in(text) for text in map(output_of, probe) if len(text) <= MAX_LENGTH]
     for kind, (parser, evidence) in _PARSERS.items():
         if (share := sum(map(parser.recognises, texts)) / len(probe)) >= MIN_SHARE:
             return Found(kind, parser.fit(sample), f"{share:.0%} of the completions {evidence}")

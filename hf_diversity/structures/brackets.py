@@ -15,8 +15,6 @@ from collections.abc import Collection, Sequence
 from functools import partial
 from itertools import accumulate, groupby
 
-from scipy.stats import entropy
-
 from hf_diversity.data.example import Example
 from hf_diversity.structures.finder import (
     BLANK,
@@ -27,6 +25,8 @@ from hf_diversity.structures.finder import (
     Label,
     by_completion,
     code_in,
+    entropy,
+    output_of,
 )
 
 UNBALANCED = Label(reason="it has no brackets, or they do not match")
@@ -57,15 +57,15 @@ def fit(sample: Sequence[Example]) -> Finder:
     heads: dict[Place, Counter[str]] = defaultdict(Counter)
     copied: Counter[Place] = Counter()
     for example in sample[:5_000]:
-        if len(example.completion) <= MAX_LENGTH:
-            tokens, prompt = _TOKEN.findall(code_in(example.completion)), example.prompt[-MAX_LENGTH:].lower()
+        if len(text := output_of(example)) <= MAX_LENGTH:
+            tokens, prompt = _TOKEN.findall(code_in(text)), example.prompt[-MAX_LENGTH:].lower()
             for index, place in _roles(tokens)[1].items():
                 head = tokens[index][1]
                 heads[place][head] += 1
                 copied[place] += head.lower()[: max(len(head) - 1, 3)] in prompt  # "bake" is in "baking"
 
     def is_vocabulary(place: Place) -> bool:
-        count = math.exp(entropy(list(heads[place].values())))
+        count = math.exp(entropy(heads[place].values()))
         is_copied = count >= MIN_COPIED and 2 * copied[place] > heads[place].total()
         return count > MAX_OPERATIONS or (is_copied and any(place))
 

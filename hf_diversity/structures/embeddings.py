@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from tqdm import trange
 from transformers import AutoModel, AutoTokenizer
 
 from hf_diversity.core.options import InputError
@@ -12,28 +13,24 @@ BATCH_SIZE = 64
 MAX_TOKENS = 256
 
 
-class Embedder:
-    def __init__(self, name: str) -> None:
-        try:
-            self.tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"embedding_model={name!r} cannot be loaded ({str(error).splitlines()[0]}); "
-                "name an encoder such as sentence-transformers/all-MiniLM-L6-v2"
-            ) from None
-        self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
-        self.model = model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu").eval()
-
-    @torch.inference_mode()
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        vectors = np.zeros((len(texts), self.model.config.hidden_size), np.float32)
-        order = np.argsort([len(text) for text in texts], kind="stable")  # so that batches need little padding
-        for start in range(0, len(texts), BATCH_SIZE):
-            rows = order[start : start + BATCH_SIZE]
-            batch = self.tokenizer(
-                [texts[row] for row in rows], padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
-            ).to(self.model.device)
-            mask = batch["attention_mask"][..., None]
-            states = self.model(**batch).last_hidden_state.float()
-            vectors[rows] = ((states * mask).sum(1) / mask.sum(1).clamp(min=1)).cpu().numpy()
-        return vectors
+@torch.inference_mode()
+def embed(texts: Sequence[str], name: str) -> np.ndarray:
+    try:
+        tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"embedding_model={name!r} cannot be loaded ({str(error).splitlines()[0]}); "
+            "name an encoder such as sentence-transformers/all-MiniLM-L6-v2"
+        ) from None
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+    vectors = np.zeros((len(texts), model.config.hidden_size), np.float32)
+    order = np.argsort([len(text) for text in texts], kind="stable")  # so that batches need little padding
+    for start in trange(0, len(texts), BATCH_SIZE, desc="Embedding", unit="batch", delay=1, disable=None):
+        rows = order[start : start + BATCH_SIZE]
+        batch = tokenizer(
+            [texts[row] for row in rows], padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
+        ).to(model.device)
+        mask, states = batch["attention_mask"][..., None], model(**batch).last_hidden_state.float()
+        vectors[rows] = ((states * mask).sum(1) / mask.sum(1).clamp(min=1)).cpu().numpy()
+    return vectors

@@ -1,8 +1,9 @@
 """What all finders share. One is fitted to a sample of the training rows, and then labels any rows."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from hf_diversity.data.example import Example
@@ -32,6 +33,16 @@ class Finder(NamedTuple):
     label: Callable[[Sequence[Example]], list[Label]]
 
 
+def entropy(counts: Collection[int]) -> float:
+    total = sum(counts)
+    return -sum(count / total * math.log(count / total) for count in counts)
+
+
+def output_of(example: Example) -> str:
+    """A table with one column of text has no completions."""
+    return example.completion or example.prompt
+
+
 def code_in(text: str) -> str:
     """The first fenced block of Markdown, or else all of the text, without a tokenizer's end token."""
     block = _FENCED.search(text)
@@ -42,7 +53,7 @@ def by_completion(read: Callable[[str], Label]) -> Callable[[Sequence[Example]],
     """Read each distinct completion once, within the limit of length."""
 
     def label(examples: Sequence[Example]) -> list[Label]:
-        texts = [example.completion for example in examples]
+        texts = list(map(output_of, examples))
         labels = {text: TOO_LONG if len(text) > MAX_LENGTH else read(code_in(text)) for text in set(texts)}
         return [labels[text] for text in texts]
 

@@ -14,8 +14,6 @@ from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from scipy.stats import entropy
-
 from hf_diversity.data.example import Example
 from hf_diversity.structures.finder import (
     BLANK,
@@ -26,6 +24,8 @@ from hf_diversity.structures.finder import (
     Label,
     by_completion,
     code_in,
+    entropy,
+    output_of,
 )
 
 NOT_JSON = Label(reason="it does not parse as a JSON object or list")
@@ -40,8 +40,8 @@ def recognises(text: str) -> bool:
 def fit(sample: Sequence[Example]) -> Finder:
     num_objects: Counter[str] = Counter()
     seen: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for example in sample[:5_000]:
-        if len(example.completion) <= MAX_LENGTH and recognises(text := code_in(example.completion)):
+    for output in map(output_of, sample[:5_000]):
+        if len(output) <= MAX_LENGTH and recognises(text := code_in(output)):
             for path, item in _objects(_decoded(text), ""):
                 num_objects[path] += 1
                 shape = _shape(item, (), path, 0)
@@ -113,4 +113,4 @@ def _is_tag(pairs: list[tuple[str, str]], num_objects: int) -> bool:
 
 
 def _entropy(items: Sequence[Any]) -> float:
-    return float(entropy(list(Counter(items).values())))
+    return entropy(Counter(items).values())

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
+from hf_diversity.core.options import InputError
 from hf_diversity.data.example import Example
 from hf_diversity.structures.finder import Finder, Label
 
@@ -27,7 +28,7 @@ def text_of(example: Example) -> str:
     return f"{example.prompt[:MAX_CHARACTERS]}\n{example.completion[:MAX_CHARACTERS]}"
 
 
-def fit(sample: Sequence[Example], embed: Embed | None = None, source: str = "their words") -> Finder:
+def fit(sample: Sequence[Example], embed: Embed | None = None, source: str | None = None) -> Finder:
     """k-means with √(rows / 2) clusters, on `embed`'s vectors or else on latent semantic analysis of the words."""
     vectorizer = TfidfVectorizer(token_pattern=_WORD, sublinear_tf=True, stop_words="english", dtype=np.float32)
     vectorizer.set_params(min_df=2, max_df=max(len(sample) * 3 // 4, 10), max_features=30_000)
@@ -36,7 +37,7 @@ def fit(sample: Sequence[Example], embed: Embed | None = None, source: str = "th
         words = vectorizer.get_feature_names_out()
     except ValueError:  # no word occurs twice
         weights, words = np.zeros((len(sample), 0)), np.array([])
-    origin = f"clusters of the rows by {source}"
+    origin = f"clusters of the rows by {source or 'their words'}"
     if embed is None:
         if not len(words):
             return Finder(origin, lambda examples: [EMPTY] * len(examples))
@@ -58,6 +59,10 @@ def fit(sample: Sequence[Example], embed: Embed | None = None, source: str = "th
 
     def label(examples: Sequence[Example]) -> list[Label]:
         vectors = normalize(embed(examples))
+        if (size := vectors.shape[1]) != clusters.n_features_in_:
+            raise InputError(
+                f"the test set's vectors have {size} numbers, but training's have {clusters.n_features_in_}"
+            )
         found = zip(clusters.predict(vectors), vectors.any(axis=1), strict=True)
         return [labels[topic] if has_vector else EMPTY for topic, has_vector in found]
 
