@@ -1,0 +1,188 @@
+"""Does `select` beat a random sample? Trains a model on each selection, and prints the accuracies.
+
+    python benchmarks/selection.py DATA_FOLDER --arms random default --seeds 0 1 2 3
+    python benchmarks/selection.py DATA_FOLDER --model lora --datasets cogs scan
+
+Each seed holds out a fifth of the true structures as novel, and some other rows as usual. The arms choose from the
+rest, and see no true structure. Finished runs are kept in --output_dir, so the same command resumes. The arms `dpp` and
+`semhash` need `pip install pyversity semhash`.
+"""
+
+import argparse
+import contextlib
+import io
+import itertools
+import json
+import time
+from collections.abc import Callable
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import public_data
+
+import hf_diversity
+from hf_diversity.core.seeds import stream
+from hf_diversity.curation.pool import Choice, Pool
+from hf_diversity.data.example import Example
+from hf_diversity.structures.auto import choose_finder
+from hf_diversity.structures.ngrams import count_tokens
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+DATASETS = {"cogs": public_data.cogs, "scan": public_data.scan, "advising": public_data.advising}
+BUDGETS = {"scratch": {"cogs": 1_000, "scan": 400, "advising": 400}, "lora": dict.fromkeys(DATASETS, 200)}
+TEST_SIZES = {"scratch": 400, "lora": 100}
+TRAINING: dict[str, dict[str, Any]] = {
+    "scratch": {"preset": "scratch", "num_layers": 2, "hidden_size": 64, "max_steps": 800, "batch_size": 32},
+    "lora": {"preset": "finetune", "model_name_or_path": "HuggingFaceTB/SmolLM2-135M", "num_train_epochs": 3},
+}
+FIGURES = ("num_structures", "effective_num_structures", "effective_num_rows", "semantic_distance")
+
+
+@cache
+def load(name: str, folder: Path) -> tuple[list[Example], list[str]]:
+    examples, truth = zip(*DATASETS[name](folder), strict=True)
+    return [example._replace(prompt=f"{example.prompt}\n") for example in examples], list(truth)
+
+
+class Trial:
+    """One dataset as one seed splits it."""
+
+    def __init__(self, name: str, seed: int, arguments: argparse.Namespace) -> None:
+        self.name, self.seed, self.folder = name, seed, arguments.output_dir
+        self.budget, size = BUDGETS[arguments.model][name], TEST_SIZES[arguments.model]
+        self.examples, truth = load(name, arguments.data)
+        order = stream(seed, "benchmark", "rows").permutation(len(truth)).tolist()
+        structures = stream(seed, "benchmark", "structures").permutation(sorted(set(truth))).tolist()
+        novel: dict[str, list[int]] = {structure: [] for structure in structures[: len(structures) // 5]}
+        usual: list[int] = []
+        for row in order:
+            novel.get(truth[row], usual).append(row)
+        in_turn = [row for turn in itertools.zip_longest(*novel.values()) for row in turn if row is not None]
+        self.tests, self.rows = {"test_id": usual[:size], "test_ood": in_turn[:size]}, np.array(usual[size:])
+
+    @cached_property
+    def pool(self) -> Pool:
+        examples = [self.examples[row] for row in self.rows]
+        return Pool(examples, [label.structure for label in choose_finder(examples).label(examples)])
+
+    @cached_property
+    def tokens(self) -> np.ndarray:
+        return count_tokens(f"{example.prompt}{example.completion}" for example in self.pool.examples)
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        """Of the prompts."""
+        if not (path := self.folder / f"{self.name}.npy").exists():
+            from hf_diversity.structures.embeddings import embed
+
+            np.save(path, embed([example.prompt for example in self.examples], ENCODER))
+        return np.load(path)[self.rows]
+
+    def records(self, rows: Any) -> list[dict[str, str]]:
+        return [{"prompt": self.examples[row].prompt, "completion": self.examples[row].completion} for row in rows]
+
+
+def _rows(choices: list[Choice]) -> list[int]:
+    return [choice.row for choice in choices]
+
+
+def equal_tokens(trial: Trial) -> list[int]:
+    """The default, with only as many tokens as the random sample has."""
+    budget = int(trial.tokens[ARMS["random"](trial)].sum())
+    return _rows(trial.pool.select(budget, seed=trial.seed, costs=trial.tokens))
+
+
+def dpp(trial: Trial) -> list[int]:
+    from pyversity import diversify
+
+    return diversify(trial.vectors, np.ones(len(trial.rows)), trial.budget, "dpp", diversity=1.0).indices.tolist()
+
+
+def semhash(trial: Trial) -> list[int]:
+    """A random sample of what SemHash's deduplication keeps, filled up from the rest if that is too little."""
+    from semhash import SemHash
+
+    records = [{"text": example.prompt, "row": row} for row, example in enumerate(trial.pool.examples)]
+    index = SemHash.from_embeddings(trial.vectors, records, model=None, columns=["text"])
+    kept = {record["row"] for record in index.self_deduplicate().selected}
+    shuffled = _rows(trial.pool.sample(len(records), trial.seed))
+    return sorted(shuffled, key=lambda row: row not in kept)[: trial.budget]
+
+
+ARMS: dict[str, Callable[[Trial], list[int]]] = {
+    "random": lambda trial: _rows(trial.pool.sample(trial.budget, trial.seed)),
+    "default": lambda trial: _rows(trial.pool.select(trial.budget, seed=trial.seed)),
+    "random_twice": lambda trial: _rows(trial.pool.sample(2 * trial.budget, trial.seed)),
+    "equal_tokens": equal_tokens,
+    "dpp": dpp,
+    "semhash": semhash,
+}
+
+
+def run(trial: Trial, arm: str, model: str, folder: Path) -> dict[str, Any]:
+    rows = ARMS[arm](trial)
+    splits = {"train": trial.rows[rows], **trial.tests}
+    (data := folder / "data").mkdir(parents=True, exist_ok=True)
+    for split, members in splits.items():
+        (data / f"{split}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in trial.records(members)))
+    start = time.process_time()
+    with contextlib.redirect_stdout(io.StringIO()):
+        options = {"task": "table", "dataset": data, "match": "text", "seed": trial.seed, "num_workers": 1}
+        scores = hf_diversity.load_results(hf_diversity.sweep(**TRAINING[model], **options, output_dir=folder / "run"))
+    scores = scores[(scores.step == scores.step.max()) & (scores.metric == "acc_answer")].set_index("split").value
+    result = {"model": model, "dataset": trial.name, "arm": arm, "seed": trial.seed, "rows": len(rows)}
+    result |= {"tokens": int(trial.tokens[rows].sum()), "seconds": time.process_time() - start}
+    return result | {"usual": scores["test_id"], "novel": scores["test_ood"]}
+
+
+def audited(folder: Path) -> dict[str, Any]:
+    """A run's result, with what `audit` says of its rows."""
+    result = json.loads((folder / "result.json").read_text())
+    for name, split in (("usual", "test_id"), ("novel", "test_ood")):
+        audit = hf_diversity.audit(folder / "data" / "train.jsonl", folder / "data" / f"{split}.jsonl")
+        result[f"share_at_risk_{name}"] = audit.test.share_at_risk
+    return result | {figure: getattr(audit, figure) for figure in FIGURES}
+
+
+def report(results: pd.DataFrame) -> None:
+    keys = ["model", "dataset", "seed"]
+    baseline = results[results.arm == "random"].set_index(keys)[["usual", "novel"]]
+    results = results.join(baseline, on=keys, rsuffix="_random")
+    columns = {"seeds": ("seed", "count")} | {name: (name, "mean") for name in ("rows", "tokens", "seconds")}
+    for split in ("usual", "novel"):
+        results[f"{split}_gain"] = results[split] - results[f"{split}_random"]
+        columns |= {split: (split, "mean"), f"{split}_gain": (f"{split}_gain", "mean")}
+        columns[f"{split}_error"] = (f"{split}_gain", "sem")
+    print(results.groupby(["model", "dataset", "arm"]).agg(**columns).round(3).to_string())
+    print("\nSpearman's correlation of audit's figures with accuracy, over the runs from scratch at the usual budget")
+    equal = results[(results.model == "scratch") & (results.arm != "random_twice")]
+    for (name, runs), split in itertools.product(equal.groupby("dataset"), ("usual", "novel")):
+        correlations = runs[[*FIGURES, f"share_at_risk_{split}", split]].corr("spearman")[split].drop(split)
+        print(name, split, f"{len(runs)} runs", correlations.round(2).to_dict())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="The folder that public_data.py describes.")
+    parser.add_argument("--datasets", nargs="*", choices=DATASETS, default=list(DATASETS))
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=["random", "default"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3])
+    parser.add_argument("--model", choices=TRAINING, default="scratch")
+    parser.add_argument("--output_dir", type=Path, default=Path("runs/selection"))
+    arguments = parser.parse_args()
+    arguments.output_dir.mkdir(parents=True, exist_ok=True)
+    for seed, name in itertools.product(arguments.seeds, arguments.datasets):
+        trial = Trial(name, seed, arguments)
+        for arm in arguments.arms:
+            folder = arguments.output_dir / f"{arguments.model}-{name}-{arm}-{seed}"
+            if not (path := folder / "result.json").exists():
+                path.write_text(json.dumps(run(trial, arm, arguments.model, folder)))
+                print(path.read_text(), flush=True)
+    report(pd.DataFrame([audited(path.parent) for path in sorted(arguments.output_dir.glob("*/result.json"))]))
+
+
+if __name__ == "__main__":
+    main()
