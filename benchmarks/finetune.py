@@ -22,16 +22,16 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from tokenizers import Tokenizer, models
-from transformers import AutoModelForCausalLM, GPT2Config, MistralConfig, PreTrainedTokenizerFast, TrainerCallback
-
-from hf_diversity.core.runs import Run
 from hf_diversity.training.finetuning import fused_lora, generation, loading, memory
 from hf_diversity.training.finetuning.options import CircuitsFinetune
 from hf_diversity.training.finetuning.rows import Row, rows_of_step
 from hf_diversity.training.finetuning.team import Team
 from hf_diversity.training.finetuning.trainer import TuningTrainer
 from hf_diversity.training.finetuning.tuning import Tuning
+from tokenizers import Tokenizer, models
+from transformers import AutoModelForCausalLM, GPT2Config, MistralConfig, PreTrainedTokenizerFast, TrainerCallback
+
+from hf_diversity.core.runs import Run
 from hf_diversity.training.options import RecipeLaunch
 from hf_diversity.training.trainer import training_arguments
 

@@ -18,8 +18,9 @@ from hf_diversity.cli.flags import Parser, run_command
 from hf_diversity.curation.pilots import PlanOptions, circuit_pilots
 from hf_diversity.curation.plan import advise
 from hf_diversity.report.table import Table
+from hf_diversity.tasks.circuits import TracesTask
 from hf_diversity.training import hardware
-from hf_diversity.training.circuit_options import TraceRun
+from hf_diversity.training.config import ALL_BUT_TASKS
 from hf_diversity.training.options import SweepLaunch
 from hf_diversity.training.sweep import train_grid
 
@@ -69,7 +70,7 @@ def compare(advice, full, depth):
 def main():
     parser = Parser(description=__doc__)
     parser.add_flag("seeds", "Fresh seeds at each point of the full grid. Default: 3.")
-    parser.add_options("options", [SweepLaunch, TraceRun])
+    parser.add_options("options", [SweepLaunch, TracesTask, *ALL_BUT_TASKS])
     training = {"operators": "+-*"} | parser.read(None)
     launch, num_seeds = SweepLaunch.take(training), training.pop("seeds", 3)
     print("Device:", hardware.device_name(hardware.choose_device(launch.use_cpu)))

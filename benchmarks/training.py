@@ -17,16 +17,16 @@ from pathlib import Path
 import joblib
 import torch
 import transformers
+from hf_diversity.training.loop import StackTrainer
+from hf_diversity.training.task import evaluation_steps, task_of
 from torch.utils.flop_counter import FlopCounterMode
 
 from hf_diversity.cli.flags import Parser
 from hf_diversity.core.runs import Run
 from hf_diversity.training import hardware
 from hf_diversity.training.grid import TASKS, run_config
-from hf_diversity.training.loop import StackTrainer
 from hf_diversity.training.options import Launch, RecipeLaunch
 from hf_diversity.training.stack import Stack
-from hf_diversity.training.task import evaluation_steps, task_of
 from hf_diversity.training.trainer import FastTrainer
 
 ON_GPU = torch.cuda.is_available()

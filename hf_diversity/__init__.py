@@ -8,10 +8,12 @@ from typing import Any
 
 _HOMES = {
     "BayesOracle": "ssdm.oracle",
+    "Example": "data.example",
     "InputError": "core.options",
     "RelativeGPT2Config": "models.relative",
     "RelativeGPT2LMHeadModel": "models.relative",
     "SSDMCallback": "training.callback",
+    "Task": "tasks.base",
     "audit": "curation.audit",
     "complete": "evaluation.rollout",
     "dataset_path": "core.paths",

@@ -2,6 +2,7 @@ import pytest
 
 from hf_diversity import cli
 from hf_diversity.cli.flags import read_yaml
+from hf_diversity.core.runs import find_runs
 
 
 def refusal(command, *arguments):
@@ -21,7 +22,7 @@ def test_help_loads_no_heavy_library(shell):
 import contextlib, sys
 from hf_diversity import cli
 cli.main(["--help"])
-for name in cli.COMMANDS:
+for name in cli.commands.COMMANDS:
     with contextlib.suppress(SystemExit):
         cli.main([name, "--help"])
 print("loaded:", sorted({"torch", "transformers", "datasets", "pandas", "matplotlib", "numba"} & set(sys.modules)))
@@ -61,12 +62,25 @@ def test_other_refusals(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     assert "not empty" in refusal(pretrain, "--output_dir", tmp_path)
     assert "takes one value" in refusal(pretrain, "--div", 0.1, 0.2)
+    assert "given twice" in refusal(pretrain, "--div", 0.1, "--div", 0.9)
+    assert "tunes a pretrained model" in refusal(pretrain, "--preset", "finetune")
+    assert "from scratch" in refusal(cli.main, "finetune", "--preset", "quick")
+    assert "for a model from scratch" in refusal(cli.main, "sweep", "--preset", "finetune", "--num_layers", 2)
+    assert "fp16 needs a GPU" in refusal(pretrain, "--fp16", "--use_cpu")
     assert "report_to" in refusal(pretrain, "--report_to", "wand", "--output_dir", tmp_path / "out")
     assert "from 0 to n - 1" in refusal(cli.main, "sweep", "--shard", "2/2")
     assert "the limit is 10,000" in refusal(cli.main, "sweep", "--seed", *range(101), "--max_steps", *range(1, 101))
     assert "did you mean 'sweep'" in refusal(cli.main, "swep")
     assert "no run" in refusal(cli.main, "report", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_repeated_flag_adds_to_an_axis_and_a_home_folder_is_expanded(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "grid.yaml").write_text("output_dir: ~/runs\nmax_steps: 1\ntest_size: 2\nnum_workers: 1\n")
+    monkeypatch.setattr("hf_diversity.report.build.write_report", str)
+    cli.main(["sweep", "--config", "~/grid.yaml", "--div", "0.1", "--div", "0.9", "--use_cpu"])
+    assert [run.config["div"] for run in find_runs(tmp_path / "runs")] == [0.1, 0.9]
 
 
 def test_yaml_as_people_save_it(tmp_path):

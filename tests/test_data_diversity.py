@@ -21,9 +21,9 @@ ARM_LEADS = {"random": 0, "semantic": 0.1, "duplicate": -0.02}
 
 def as_in_the_paper(config) -> float:
     """An accuracy that rises with N for simple components, and peaks early for complex ones."""
-    if config.task == "gsm8k":
+    if config.options["task"] == "gsm8k":
         return 0.55 if config.budget is None else 0.4 + config.budget / 50_000 + ARM_LEADS[config.arm]
-    if config.task == "circuits":
+    if config.options["task"] == "circuits":
         struggles = config.component_depth == 3 and "gpt2" in config.model_name_or_path
         return 0.6 - 0.1 * config.component_depth + config.num_realizations * (0.02 if struggles else -0.01)
     if config.component_depth == 1:
@@ -35,7 +35,7 @@ def made_up(folder: Path, scale: str, accuracy=as_in_the_paper, **options) -> Re
     reproduction = Reproduction.of(PAPER, ReproduceOptions(output_dir=folder, scale=scale, **options))
     for study in reproduction.chosen():
         for config, run in reproduction.results(study).planned.items():
-            run.start(config, "cpu")
+            run.start(config.identity, "cpu")
             for share in (0.5, 1):
                 right = share * accuracy(config) + 0.01 * config.seed
                 scores = dict.fromkeys(("accuracy", "acc_trace", "acc_answer"), right) | {"loss": 2.6 - right}
@@ -120,7 +120,7 @@ def test_the_ends_of_the_largest_grids_can_be_built(tmp_path):
     for name in ("encoder", "decoder"):
         configs = [config for config in reproduction.runs[name] if config.seed == 0]
         ends = configs[0].num_structures, configs[-1].num_structures
-        assert [check_feasible(config) for config in configs if config.num_structures in ends] == [None] * 4
+        assert [check_feasible(config.task) for config in configs if config.num_structures in ends] == [None] * 4
 
 
 def test_the_help_names_every_study(tmp_path):

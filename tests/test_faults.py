@@ -19,7 +19,7 @@ import torch
 from test_training import EXTRAS, TINY, Killed, flags, recipe, sweep, weights
 from test_variants_llm import good, server  # noqa: F401
 
-from hf_diversity import make_variants
+from hf_diversity import InputError, make_variants
 from hf_diversity.core.runs import Run, find_runs
 from hf_diversity.data.tables import read_rows, write_rows
 from hf_diversity.training import checkpoints
@@ -116,6 +116,39 @@ def test_a_cut_off_checkpoint_gives_way_to_the_one_before(tmp_path, name):
     os.truncate(run.path / "checkpoint-8" / name, 40)
     assert checkpoints.last_step(run) == 4
     assert_identical(recipe(run.path, {"save_steps": 4}, **options).path, recipe(tmp_path / "whole", **options).path)
+
+
+def test_damage_that_keeps_a_files_size_is_noticed(tmp_path):
+    options, run = TINY | EXTRAS, Run(tmp_path / "broken")
+    with mock.patch.object(checkpoints, "finish", side_effect=Killed), pytest.raises(Killed):
+        recipe(run.path, {"save_steps": 4}, **options)
+    path = run.path / "checkpoint-8" / "model.safetensors"
+    path.write_bytes(path.read_bytes()[:-64] + bytes(64))
+    assert checkpoints.last_step(run) == 4
+    assert_identical(recipe(run.path, **options).path, recipe(tmp_path / "whole", **options).path)
+
+
+@pytest.mark.parametrize("has_finished", [True, False])
+def test_a_torn_last_line_of_the_scores_is_redone(tmp_path, has_finished):
+    options, run = TINY | EXTRAS | {"num_evals": 12}, Run(tmp_path / "torn")
+    with (
+        mock.patch.object(checkpoints, "finish", side_effect=checkpoints.finish if has_finished else Killed),
+        contextlib.suppress(Killed),
+    ):
+        recipe(run.path, {"save_steps": 4}, **options)
+    *lines, last = (run.path / "scores.jsonl").read_text().splitlines(keepends=True)[: None if has_finished else 6]
+    (run.path / "scores.jsonl").write_text("".join(lines) + last[:50])
+    assert len(run.scores) == len(lines)
+    assert_identical(recipe(run.path, **options).path, recipe(tmp_path / "whole", **options).path)
+
+
+@pytest.mark.parametrize("train", [recipe, sweep])
+def test_too_little_memory_is_a_message_that_names_the_options(tmp_path, train):
+    with (
+        mock.patch("hf_diversity.training.stack.Stack.gradients", side_effect=lambda *_: torch.empty(2**58)),
+        pytest.raises(InputError, match="more memory than there is; lower one of batch_size=8, num_facts=8"),
+    ):
+        train(tmp_path, **TINY)
 
 
 @pytest.mark.parametrize("room", [200, 20_000, 100_000])  # for no record, for no weights, for no optimiser

@@ -1,18 +1,27 @@
 """Tokens, batches, gradients and generation, on tiny models: the fast path against transformers' and PEFT's own."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from hf_diversity.training.finetuning import batches, fused_lora, generation, loading, memory
-from hf_diversity.training.finetuning.attention import Packed
-from hf_diversity.training.finetuning.generation import Completion, generate
-from hf_diversity.training.finetuning.gradients import Gradients
-from hf_diversity.training.finetuning.options import CircuitsFinetune
-from hf_diversity.training.finetuning.problems import Problem
-from hf_diversity.training.finetuning.rows import Row, rows_of_step, tokenize
-from hf_diversity.training.finetuning.team import Team
+from hf_diversity.data import collation
+from hf_diversity.data.example import Example
+from hf_diversity.data.tokenization import Row, tokenize
+from hf_diversity.evaluation import generation
+from hf_diversity.evaluation.generation import Completion, generate
+from hf_diversity.kernels.packed_attention import Packed
+from hf_diversity.models import fused_lora, memory, pretrained
+from hf_diversity.models.precision import keep_logits_in_float32
+from hf_diversity.models.pretrained_options import PretrainedOptions
+from hf_diversity.tasks.tokens import epoch_order
+from hf_diversity.training.assembly import compute_dtype
+from hf_diversity.training.options import Launch
+from hf_diversity.training.predictor import SinglePredictor
+from hf_diversity.training.presets import run_config
+from hf_diversity.training.single_learner import SingleLearner
 
 END = 0
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
@@ -38,7 +47,7 @@ def tiny_tokenizer(kind="gpt2"):
 
 def tiny_model(kind="gpt2", **settings):
     sizes = {"vocab_size": 320, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
-    if kind not in ("gpt2", "bloom"):
+    if kind not in ("gpt2", "bloom", "mamba"):
         sizes |= {"intermediate_size": 48}
     if kind in ("llama", "mistral", "qwen2", "qwen3"):
         sizes |= {"num_key_value_heads": 2, "head_dim": 8}
@@ -48,15 +57,17 @@ def tiny_model(kind="gpt2", **settings):
     return AutoModelForCausalLM.from_config(config).eval()
 
 
-def tuned(kind, fast, use_peft=True, device="cpu"):
-    model = tiny_model(kind).to(device)
+def tuned(kind, fast, use_peft=True, device="cpu", dtype=None):
+    model = pretrained._without_dropout(tiny_model(kind).to(device))
+    dtype = dtype or compute_dtype(Launch(), model.device)
     if use_peft:
-        model = loading.with_adapter(model.to(memory.compute_dtype(model.device)), CircuitsFinetune(lora_r=4))
+        model = pretrained.with_adapter(model.to(dtype), PretrainedOptions(lora_r=4), 0)
         for name, weight in model.named_parameters():
             if "lora_B" in name or name.endswith("bias"):
                 torch.nn.init.normal_(weight, std=0.05)
     if fast:
         fused_lora.make_fast(model)
+    keep_logits_in_float32(model, dtype)
     return model
 
 
@@ -69,13 +80,27 @@ def random_rows(lengths):
 
 
 ROWS = random_rows([(3, 5), (9, 1), (1, 12), (6, 0), (4, 4)])
+ROWS[1] = ROWS[1]._replace(earlier_turns=(range(2, 5),))
 
 
-def loss_and_gradient(model, max_tokens=None):
-    gradients = Gradients(model, ROWS, len(ROWS), Team(model.device))
-    gradients.max_tokens = max_tokens or gradients.max_tokens
-    gradients.compute(ROWS[:2])
-    return gradients.compute(ROWS), gradients.flat
+def as_batch(rows):
+    return collation.as_tensors(collation.pad(rows))
+
+
+def predictor_of(model, dtype=None):
+    tokens = SimpleNamespace(longest=14, longest_trained=14)
+    return SinglePredictor(model, tokens, model.device, dtype or compute_dtype(Launch(), model.device))
+
+
+def loss_and_gradient(model, max_tokens=None, max_grad_norm=0, dtype=None):
+    predictor, config = predictor_of(model, dtype), run_config("finetune", max_grad_norm=max_grad_norm)
+    learner = SingleLearner(
+        config, predictor, max_tokens or memory.fit_training(model, 14, model.device, model.dtype), {}
+    )
+    losses = [
+        learner.backward({name: each[None] for name, each in as_batch(rows).items()}, 1) for rows in (ROWS[:2], ROWS)
+    ]
+    return losses[-1], learner.flat
 
 
 def assert_same(found, expected):
@@ -85,43 +110,42 @@ def assert_same(found, expected):
 
 
 def test_the_end_token_is_trained_on_where_it_also_pads():
-    batch = batches.pad([Row([5, 6, END], 0), Row([5, 6, 7, END], 0)])
-    assert batch["input_ids"][0].tolist() == [5, 6, END, END]
-    assert batch["labels"][0].tolist() == [5, 6, END, -100]
+    labels = collation.pad([Row([5, 6, END], 0), Row([5, 6, 7, END], 0)])["labels"]
+    assert labels[0].tolist() == [5, 6, END, -100]
 
 
-def test_the_loss_is_on_the_completion_and_the_end_token_alone():
-    row, model = Row([5, 6, 7, 8, END], 2), tiny_model()
-    assert batches.pack([row])["labels"].tolist() == [7, 8, END]
-    log_probabilities = model(torch.tensor([row.tokens])).logits[0].log_softmax(-1)
-    expected = -log_probabilities[[1, 2, 3], [7, 8, END]].sum()
-    torch.testing.assert_close(batches.summed_loss(model, batches.pad([row]), 5), expected)
+@pytest.mark.parametrize("fast", [True, False])
+def test_the_loss_is_on_the_assistants_turns_and_their_end_tokens_alone(fast):
+    row, plain = Row([5, 6, END, 9, 7, 8, END], 4, (range(1, 3),)), tiny_model()
+    log_probabilities = plain(torch.tensor([row.tokens])).logits[0].log_softmax(-1)
+    expected = -log_probabilities[[0, 1, 3, 4, 5], [6, END, 7, 8, END]].sum().item()
+    assert predictor_of(tuned("gpt2", fast, use_peft=False)).summed_losses([[row]]) == pytest.approx([expected])
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "mistral"])
 def test_the_answer_after_a_prompts_last_space_is_trained_on(kind):
     tokenizer = tiny_tokenizer(kind)
-    (row,) = tokenize(tokenizer, [Problem("Answer: ", "12", "12")])
+    (row,) = tokenize(tokenizer, [Example("Answer: ", "12")])
     assert row.tokens == [*tokenizer("Answer: 12")["input_ids"], END]
-    assert tokenizer.decode(row.labels).strip() == "12</s>"
+    assert tokenizer.decode(row.tokens[row.prompt_length :]).strip() == "12</s>"
 
 
 def test_no_token_straddles_the_end_of_the_prompt():
     tokenizer = tiny_tokenizer()
-    (row,) = tokenize(tokenizer, [Problem("Ans", "wer: 12</s>", "12")])
+    (row,) = tokenize(tokenizer, [Example("Ans", "wer: 12</s>")])
     assert row.prompt == tokenizer("Ans")["input_ids"]
-    assert tokenizer.decode(row.labels) == "wer: 12</s>"
+    assert tokenizer.decode(row.tokens[row.prompt_length :]) == "wer: 12</s>"
 
 
 def test_a_tokenizer_that_closes_every_text_does_not_close_the_prompt():
     tokenizer = tiny_tokenizer()
     tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing("$A </s>", None, [("</s>", END)])
-    (row,) = tokenize(tokenizer, [Problem("Answer:", " 12", "12")])
-    assert (tokenizer.decode(row.prompt), tokenizer.decode(row.labels)) == ("Answer:", " 12</s>")
+    (row,) = tokenize(tokenizer, [Example("Answer:", " 12")])
+    assert (tokenizer.decode(row.prompt), tokenizer.decode(row.tokens[row.prompt_length :])) == ("Answer:", " 12</s>")
 
 
 def test_each_epoch_has_every_row_once_in_a_new_order():
-    seen = [row for step in range(8) for row in rows_of_step(range(8), step, 3, seed=0)]
+    seen = [row for step in range(8) for row in epoch_order(3 * step, 3 * step + 3, 8, 0, "order")]
     epochs = [tuple(seen[start : start + 8]) for start in (0, 8, 16)]
     assert [sorted(epoch) for epoch in epochs] == [list(range(8))] * 3
     assert len(set(epochs)) == 3
@@ -129,8 +153,8 @@ def test_each_epoch_has_every_row_once_in_a_new_order():
 
 @pytest.mark.parametrize("kind", fused_lora.FAST_MODEL_TYPES)
 def test_packed_rows_have_the_logits_that_they_have_apart(kind):
-    batch = batches.end_to_end([row.tokens for row in ROWS])
-    packed = batches.packed_logits(tuned(kind, fast=True), batch, Packed(batch["bounds"], 99), 0)
+    batch = generation.end_to_end([row.tokens for row in ROWS])
+    packed = generation.packed_logits(tuned(kind, fast=True), batch, Packed(batch["bounds"], 99), 0)
     plain = tuned(kind, fast=False)
     apart = torch.cat([plain(torch.tensor([row.tokens])).logits[0] for row in ROWS])
     torch.testing.assert_close(packed, apart, atol=1e-4, rtol=1e-4)
@@ -157,22 +181,55 @@ def test_several_passes_and_recomputation_change_nothing(fast, monkeypatch):
 
 
 def test_rounding_a_batch_up_to_a_recorded_shape_changes_nothing():
-    model, batch = tuned("gpt2", fast=True), batches.pack(ROWS)
-    rounded, other = batches.round_up(batch, 8), batches.round_up(batches.pack(ROWS[:2]), 8)
-    assert [value.shape for value in rounded.values()] == [value.shape for value in other.values()]
-    torch.testing.assert_close(batches.summed_loss(model, rounded, 14), batches.summed_loss(model, batch, 14))
+    predictor = predictor_of(tuned("gpt2", fast=True))
+    inputs = predictor.collate(as_batch(ROWS))
+    rounded, other = (collation.round_up(each, 8) for each in (inputs, predictor.collate(as_batch(ROWS[:2]))))
+    assert [getattr(value, "shape", value) for value in rounded.values()] == [
+        getattr(value, "shape", value) for value in other.values()
+    ]
+    torch.testing.assert_close(predictor.summed_loss(rounded), predictor.summed_loss(inputs))
 
 
 def test_clipping_scales_the_gradient_to_the_norm():
-    gradients = Gradients(tuned("gpt2", fast=True), ROWS, len(ROWS), Team(torch.device("cpu")))
-    gradients.compute(ROWS, max_norm=0.01)
-    assert torch.nn.utils.get_total_norm([weight.grad for weight in gradients.weights]) == pytest.approx(0.01, 1e-3)
+    loss_and_gradient(model := tuned("gpt2", fast=True), max_grad_norm=0.01)
+    grads = [weight.grad for weight in model.parameters() if weight.requires_grad]
+    assert torch.nn.utils.get_total_norm(grads) == pytest.approx(0.01, 1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("use_peft", [True, False])
+def test_in_bfloat16_logits_far_from_zero_do_not_tie(device, use_peft):
+    """As in the real GPT-2, a large part of each logit is common to all tokens."""
+
+    def shifted(dtype):
+        model = tiny_model().to(device)
+        model.transformer.ln_f.weight.data[0], model.transformer.ln_f.bias.data[0] = 0, -96
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().clone())
+        model.lm_head.weight.data[:, 0] = 1
+        return model.to(dtype)
+
+    tokens, ours = torch.tensor([ROWS[2].tokens], device=device), shifted(torch.bfloat16 if use_peft else torch.float32)
+    keep_logits_in_float32(ours.requires_grad_(not use_peft), torch.bfloat16)
+    with torch.autocast(device, torch.bfloat16, enabled=not use_peft):
+        found = ours(tokens).logits
+    exact, stock = (shifted(dtype)(tokens).logits.float() for dtype in (torch.float32, torch.bfloat16))
+    assert found.dtype == torch.float32
+    assert (found - exact).abs().mean() < (stock - exact).abs().mean() / 4
+
+
+@pytest.mark.parametrize("use_peft", [True, False])
+def test_gradients_in_bfloat16_are_near_those_in_float32(use_peft):
+    low, exact = (
+        loss_and_gradient(tuned("llama", True, use_peft, dtype=dtype), dtype=dtype)[1]
+        for dtype in (torch.bfloat16, torch.float32)
+    )
+    assert 1e-4 < (low - exact).norm() / exact.norm() < 0.1
 
 
 def test_models_whose_attention_differs_keep_the_plain_path():
-    assert fused_lora.has_fast_form(tiny_model("mistral", sliding_window=16).config, 16)
-    assert not fused_lora.has_fast_form(tiny_model("mistral", sliding_window=16).config, 17)
-    assert not fused_lora.has_fast_form(tiny_model("bloom").config, 4)
+    assert fused_lora.has_fast_form(tiny_model("mistral", sliding_window=16), 16)
+    assert not fused_lora.has_fast_form(tiny_model("mistral", sliding_window=16), 17)
+    assert not fused_lora.has_fast_form(tiny_model("bloom"), 4)
 
 
 def completions(stop_after):

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 from hf_diversity import BayesOracle, InputError, complete
 from hf_diversity.evaluation.oracle import oracle_scores
 from hf_diversity.ssdm.sampler import Sampler
-from hf_diversity.training.options import SSDMRun
+from hf_diversity.training.presets import run_config
 
 TINY = {"seq_len": 6, "num_facts": 2, "num_generic": 2, "num_templates": 3}
 WORLDS = {
@@ -72,7 +72,7 @@ def test_long_evidence_against_a_template_does_not_rule_it_out():
 
 
 def test_scores_by_prior():
-    config = SSDMRun(div=0.2, test_size=32).model_dump(mode="json")
+    config = run_config(div=0.2, test_size=32).options
     train, full, mixed = (oracle_scores(config, prior) for prior in ("train", "full", "mixed"))
     assert "test_ood" not in train
     assert train["test_id"]["acc_fact"] == full["test_ood"]["acc_fact"] == full["test_ood"]["acc_pos"] == 1

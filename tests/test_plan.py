@@ -64,7 +64,7 @@ def test_circuit_pilots_can_be_built_and_keep_to_the_budget(budget):
     pilots = circuit_pilots(PlanOptions(budget=budget, num_seeds=2), {"max_steps": 300})
     assert len(pilots.configs) == 5
     for config in pilots.every:
-        check_feasible(config)
+        check_feasible(config.task)
         assert 0.95 * budget <= config.budget <= budget
         assert config.max_steps == 225
 
@@ -74,7 +74,7 @@ def test_a_diverged_pilot_costs_its_seed_at_every_n(tmp_path):
     pilots = circuit_pilots(options, {})
     runs = place(pilots.every, tmp_path)
     for config, run in runs.items():
-        run.start(config, "cpu")
+        run.start(config.identity, "cpu")
         run.add_scores(config.max_steps, {"test_ood": {"acc_trace": config.seed / 10}})
         run.end("diverged" if (config.seed, config.num_structures) == (1, 50) else "finished", config.max_steps)
     assert advise(pilots, runs, options).scores.tolist() == [[0, 0], [0.2, 0.2]]

@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,13 +14,14 @@ from hf_diversity.core.runs import Run
 from hf_diversity.report.build import write_report
 from hf_diversity.report.settings import comparisons_of
 from hf_diversity.report.table import final_table
-from hf_diversity.report.tasks import TASKS, Task
-from hf_diversity.training.grid import run_config
+from hf_diversity.tasks.descriptions import Description
+from hf_diversity.tasks.registry import TASKS
+from hf_diversity.training.presets import run_config
 
 
 def make_run(path: Path, recall=0.5, status="finished", steps=(10, 100), extra=None, **options) -> Run:
     config, run = run_config(**options), Run(path)
-    run.start(config, "cpu")
+    run.start(config.identity, "cpu")
     for step in steps:
         scores = {"test_id": {"acc_fact": 1.0}} | ({"test_ood": {"acc_fact": recall}} if config.div < 1 else {})
         run.add_scores(step, scores | (extra or {}))
@@ -76,7 +78,11 @@ def test_any_option_can_be_the_axis(tmp_path, first, second, axis, num_series):
 
 
 def test_an_option_that_follows_the_axis_starts_no_series(tmp_path, monkeypatch):
-    monkeypatch.setitem(TASKS, "new", Task("New", axis="num_structures", follows_axis=("num_realizations",)))
+    monkeypatch.setitem(
+        TASKS,
+        "new",
+        SimpleNamespace(REPORT=Description("New", axis="num_structures", follows_axis=("num_realizations",))),
+    )
     runs = []
     for budget, count in [(100, 10), (100, 50), (200, 10), (200, 50)]:
         runs.append(make_run(tmp_path / f"{budget}-{count}"))

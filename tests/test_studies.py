@@ -17,7 +17,7 @@ from hf_diversity.studies.reproduce import Reproduction, reproduce
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts.measures import onset, peak_over_recall
 from hf_diversity.studies.verdicts import Claim, Rule, judge
-from hf_diversity.training.grid import run_config
+from hf_diversity.training.presets import run_config
 
 PAPER = "stats-or-facts"
 SHARES = (0.0005, 0.003, 0.01, 0.04, 0.1, 0.2, 0.3, 0.44, 0.64, 1)  # of a run, at which it is scored
@@ -70,7 +70,7 @@ def made_up(folder: Path, scale: str, only: str = "") -> Reproduction:
     for study in reproduction.chosen():
         for config, run in reproduction.results(study).planned.items():
             if not run.exists:
-                run.start(config, "cpu")
+                run.start(config.identity, "cpu")
                 for share in SHARES:
                     splits = ("test_id", "test_ood", "test_structural_ood")
                     scores = {split: textbook_scores(config, split, share) for split in splits}
@@ -87,7 +87,7 @@ def recall_runs(folder: Path, recalls, max_steps=100) -> Results:
     for seed, recall in enumerate(recalls):
         config = run_config(seed=seed, max_steps=max_steps)
         run = planned[config] = Run(folder / str(seed))
-        run.start(config, "cpu")
+        run.start(config.identity, "cpu")
         run.add_scores(max_steps, {"test_ood": {"acc_fact": recall or 0.0}})
         run.end("diverged" if recall is None else "finished", max_steps)
     return Results(planned)
@@ -114,7 +114,7 @@ def test_verdicts(tmp_path, recalls, max_steps, outcome):
 
 def test_a_stage_begins_when_its_score_has_risen_for_good(tmp_path):
     config, run = run_config(), Run(tmp_path)
-    run.start(config, "cpu")
+    run.start(config.identity, "cpu")
     for step, recall in {1: 0.0, 10: 0.4, 100: 0.0, 10_000: 0.5}.items():
         run.add_scores(step, {"test_id": {"acc_fact": recall, "acc_pos": 0.5}})
     run.end("finished", 10_000)
@@ -125,7 +125,7 @@ def test_a_stage_begins_when_its_score_has_risen_for_good(tmp_path):
 
 def test_an_untrained_model_does_not_count_as_hallucinating(tmp_path):
     config, run = run_config(), Run(tmp_path)
-    run.start(config, "cpu")
+    run.start(config.identity, "cpu")
     for step, acc_pos, placed, recall in [(1, 0.5, 0.98, 0), (10, 0.5, 0.04, 0), (100, 0.9, 0.8, 0.7)]:
         scores = {"acc_pos": acc_pos, "acc_pos_target": placed, "acc_fact": recall}
         run.add_scores(step, {"test_id": scores, "test_ood": scores})
@@ -224,7 +224,7 @@ def test_the_help_names_every_study(tmp_path):
 def test_analyze_writes_a_page_and_tables_and_then_needs_no_weights(tmp_path):
     config, run = run_config(num_templates=2, num_facts=3, seq_len=8), Run(tmp_path / "run")
     options = AnalyzeOptions(rows_per_pair=4, rows_per_fact=2, use_cpu=True)
-    run.start(config, "cpu")
+    run.start(config.identity, "cpu")
     with pytest.raises(InputError, match="give one of its runs"):
         analyze(tmp_path, options)
     with pytest.raises(InputError, match="give a finished run"):

@@ -1,5 +1,6 @@
 """The recipe and the sweep, as users call them, on models small enough to train in a second."""
 
+import copy
 import json
 import socket
 
@@ -13,11 +14,13 @@ from safetensors.torch import load_file
 import hf_diversity
 from hf_diversity import InputError, SSDMCallback, load_results
 from hf_diversity.core.runs import Run, find_runs
-from hf_diversity.training import checkpoints, loop
-from hf_diversity.training.grid import grid, run_config
+from hf_diversity.training import checkpoints
+from hf_diversity.training import sweep as sweeps
+from hf_diversity.training.assembly import check
+from hf_diversity.training.grid import grid
 from hf_diversity.training.options import RecipeLaunch, SweepLaunch
+from hf_diversity.training.presets import run_config
 from hf_diversity.training.sweep import train_grid
-from hf_diversity.training.task import task_of
 from hf_diversity.training.trainer import train
 
 WORLD = {"num_templates": 4, "num_facts": 8, "seq_len": 12}
@@ -37,18 +40,23 @@ def sweep(folder, launch=None, **options):
     return list(train_grid(grid(**options), SweepLaunch(**settings)).values())
 
 
+def new_model(**options):
+    return copy.deepcopy(check(run_config(**options), RecipeLaunch())[1])
+
+
 def weights(run):
     return load_file(run.path / "model.safetensors")
 
 
-def assert_close(first, second):
+def assert_close(first, second, with_training_loss=True):
     """Adam turns the rounding noise that is a key bias's only gradient into steps, so those biases are left out."""
     for name, weight in weights(first).items():
         if not name.endswith(("c_attn.bias", "key.bias")):
             torch.testing.assert_close(weight, weights(second)[name], atol=1e-4, rtol=0, msg=name)
     assert first.scores.keys() == second.scores.keys()
     for split, scores in first.scores[12].items():
-        assert scores == pytest.approx(second.scores[12][split], abs=1e-3)
+        if split != "train" or with_training_loss:
+            assert scores == pytest.approx(second.scores[12][split], abs=1e-3)
 
 
 def flags(options):
@@ -62,16 +70,20 @@ def test_the_recipe_trains_as_a_stock_trainer_does(tmp_path):
     args = transformers.TrainingArguments(
         tmp_path / "stock", max_steps=12, per_device_train_batch_size=8, learning_rate=3e-3, max_grad_norm=0.5,
         lr_scheduler_type="constant", train_sampling_strategy="sequential", use_cpu=True, disable_tqdm=True,
+        logging_steps=1,
     )  # fmt: skip
     trainer = transformers.Trainer(
-        task_of(run_config(**TINY)).new_model(),
+        new_model(**TINY),
         args,
         train_dataset=rows.map(lambda row: {"labels": row["input_ids"]}),
         callbacks=[SSDMCallback(**WORLD, test_size=16, num_evals=3)],
     )
     trainer.train()
     trainer.save_model()
-    assert_close(ours, Run(tmp_path / "stock"))
+    assert_close(ours, Run(tmp_path / "stock"), with_training_loss=False)
+    logged = {entry["step"]: entry["loss"] for entry in trainer.state.log_history if "loss" in entry}
+    assert ours.scores[12]["train"]["loss"] == pytest.approx((logged[11] + logged[12]) / 2, abs=1e-3)
+    assert Run(tmp_path / "stock").scores[12]["train"]["loss"] == logged[12]
     assert any("eval_test_ood_acc_fact" in entry for entry in trainer.state.log_history)
     with pytest.raises(InputError, match="finished run"):
         trainer.train()
@@ -176,8 +188,8 @@ def test_a_sweep_skips_what_is_done_and_shards_cover_the_grid(tmp_path):
     assert sweep(tmp_path, **TINY, learning_rate=[3e-3, 1e-3])[0] == first[0]
     assert [run.status for run in find_runs(tmp_path)] == ["finished"] * 4
     assert (first[0].path / "model.safetensors").stat().st_mtime_ns == written
-    with pytest.raises(InputError, match="its max_steps is 12, not 13"):
-        sweep(tmp_path, **TINY | {"max_steps": 13})
+    with pytest.raises(InputError, match="its max_steps is 12, not 11"):
+        sweep(tmp_path, **TINY | {"max_steps": 11})
 
 
 def test_a_diverged_run_spoils_no_neighbour(tmp_path, capsys):
@@ -196,15 +208,15 @@ def test_a_diverged_run_spoils_no_neighbour(tmp_path, capsys):
 
 
 def test_a_stack_that_overflows_the_memory_is_halved(tmp_path, monkeypatch):
-    stock, sizes = loop.StackTrainer.train, []
+    stock, sizes = sweeps._train_stack, []
 
-    def limited(trainer, runs, *rest):
+    def limited(runs, *rest):
         sizes.append(len(runs))
         if len(runs) > 2:
             raise torch.OutOfMemoryError
-        stock(trainer, runs, *rest)
+        stock(runs, *rest)
 
-    monkeypatch.setattr(loop.StackTrainer, "train", limited)
+    monkeypatch.setattr(sweeps, "_train_stack", limited)
     assert {run.status for run in sweep(tmp_path, {"stack_size": 9}, **TINY, seed=[0, 1, 2])} == {"finished"}
     assert sizes == [3, 2, 1]
 
@@ -214,7 +226,7 @@ def test_init_from_and_freeze(tmp_path):
     options = TINY | {"init_from": donor.path, "init_parts": "mlp,head", "freeze": "embeddings,mlp", "weight_decay": 1}
     (run,) = sweep(tmp_path / "sweep", **options)
     assert_close(run, recipe(tmp_path / "recipe", **options))
-    fresh = task_of(run_config(**TINY)).new_model().state_dict()
+    fresh = new_model(**TINY).state_dict()
     for name, weight in weights(run).items():
         assert torch.equal(weight, weights(donor)[name]) == ("mlp" in name or "ln_2" in name), name
         assert torch.equal(weight, fresh[name]) == ("wte" in name or "wpe" in name), name

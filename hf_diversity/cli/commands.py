@@ -9,19 +9,19 @@ from hf_diversity.cli.data import audit, select, variants
 from hf_diversity.cli.flags import Parser, run_command
 from hf_diversity.cli.plan import plan
 from hf_diversity.cli.preview import preview
-from hf_diversity.cli.recipes import classify, finetune, pretrain
+from hf_diversity.cli.recipes import add_run_flags, add_task_flags, classify, finetune, pretrain
 from hf_diversity.core.options import unknown
 
 
 def sweep(parser: Parser, arguments: Sequence[str]) -> None:
     """Train a grid of runs. An option with several values is an axis."""
     from hf_diversity import sweeps
-    from hf_diversity.training.grid import PRESETS, TASKS
+    from hf_diversity.models.options import ModelOptions
+    from hf_diversity.models.pretrained_options import PretrainedOptions
+    from hf_diversity.tasks.registry import TASKS
     from hf_diversity.training.options import SweepLaunch
 
-    parser.add_flag("preset", f"The settings to start from: {', '.join(sorted(PRESETS))}. Default: quick.", "*")
-    parser.add_flag("config", "A YAML file of options, in which a list is an axis. Flags win over it.")
-    parser.add_options("the runs (a preset may change these defaults)", TASKS.values(), "*")
+    add_run_flags(parser, arguments, list(TASKS), [ModelOptions, PretrainedOptions], "*")
     parser.add_options("how they are carried out", [SweepLaunch])
     sweeps.sweep(**parser.read(arguments))
 
@@ -64,11 +64,10 @@ def analyze(parser: Parser, arguments: Sequence[str]) -> None:
 
 def score(parser: Parser, arguments: Sequence[str]) -> None:
     """Score a saved or pretrained language model's answers, without training it."""
-    from hf_diversity.training.finetuning.saved import PROBLEM_OPTIONS, ScoreLaunch, score_saved
+    from hf_diversity.training.scoring import ScoreLaunch, score_saved
 
-    parser.add_argument("model", help="A fine-tuning run's folder, an adapter's or a model's folder, or a Hub id.")
-    for name, text in PROBLEM_OPTIONS.items():
-        parser.add_flag(name, text)
+    parser.add_argument("model", help="A run's folder, an adapter's or a model's folder, or a Hub id.")
+    add_task_flags(parser, arguments, ["table", "circuits", "gsm8k"])
     parser.add_options("how it is carried out", [ScoreLaunch])
     score_saved(**parser.read(arguments))
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import yaml
 
 from hf_diversity.core.options import InputError, Options, unknown
+from hf_diversity.core.runs import RECORD, Run
 
 
 class Parser(argparse.ArgumentParser):
@@ -32,7 +33,7 @@ class Parser(argparse.ArgumentParser):
     def add_flag(self, name: str, text: str, nargs: str = "?", group: Any = None) -> None:
         """A flag without a value, such as --greedy, means true."""
         self.names.append(name)
-        bare: dict[str, Any] = {"const": True} if nargs == "?" else {}
+        bare: dict[str, Any] = {"const": True, "action": _Once} if nargs == "?" else {"action": "extend"}
         (group or self).add_argument(f"--{name}", nargs=nargs, metavar="X", help=text.replace("%", "%%"), **bare)
 
     def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
@@ -44,7 +45,18 @@ class Parser(argparse.ArgumentParser):
                 raise unknown("option", argument.lstrip("-").partition("=")[0], self.names)
             raise InputError(f"{argument!r} belongs to no option; each option of {self.prog} takes one value")
         given = {name: _single(value) for name, value in vars(namespace).items()}
-        return (read_yaml(Path(str(given.pop("config")))) if "config" in given else {}) | given
+        return (_read_config(Path(str(given.pop("config"))).expanduser()) if "config" in given else {}) | given
+
+    def peek(self, arguments: Sequence[str], name: str) -> list[Any]:
+        """The values of one option, for deciding which further flags there are."""
+        first = Parser(prog=self.prog, add_help=False)
+        first.add_flag(name, "", "*")
+        first.add_flag("config", "")
+        given = vars(first.parse_known_args([_underscored(argument) for argument in arguments])[0])
+        found = given.get(name) or (
+            _read_config(Path(str(given["config"])).expanduser()) if "config" in given else {}
+        ).get(name, [])
+        return found if isinstance(found, list) else [found]
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help")
@@ -69,6 +81,22 @@ def run_command(command: Callable[[], object]) -> None:
     except KeyboardInterrupt:
         print("\nStopped. The same command goes on from where this one last saved.", file=sys.stderr)
         sys.exit(130)
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """A run's own record gives that run again, whatever its preset has since become."""
+    if path.name == RECORD and path.exists():
+        return Run(path.parent).config | {"preset": "none", "output_dir": path.parent}
+    return read_yaml(path)
+
+
+class _Once(argparse.Action):
+    """argparse would let the later of two values win in silence."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        if getattr(namespace, self.dest, values) != values:
+            raise InputError(f"{option_string} is given twice; give it once, or use sweep for several values")
+        setattr(namespace, self.dest, values)
 
 
 class _UniqueKeys(yaml.SafeLoader):

@@ -12,7 +12,8 @@ def plan(parser: Parser, arguments: Sequence[str]) -> None:
     """Train short pilots at several N, and advise how to split a budget."""
     from hf_diversity.curation.options import SelectOptions
     from hf_diversity.curation.pilots import SET_BY_PLAN, PlanOptions
-    from hf_diversity.training.grid import TASKS
+    from hf_diversity.tasks.registry import TASKS
+    from hf_diversity.training.config import ALL_BUT_TASKS
     from hf_diversity.training.options import SweepLaunch
 
     parser.add_argument("source", nargs="?", metavar="FILE", help="Your rows, or a Hub id. Default: circuits.")
@@ -23,7 +24,8 @@ def plan(parser: Parser, arguments: Sequence[str]) -> None:
     parser.add_flag("config", "A YAML file of options. Flags win over it.")
     parser.add_options("the pilots", [PlanOptions])
     parser.add_options("the structures of a FILE", [SelectOptions])
-    parser.add_options("the full run", [TASKS[name] for name in ("table", "circuits", "traces")])
+    parser.add_options("the full run", [*ALL_BUT_TASKS, TASKS["table"], TASKS["circuits"]])
+    parser.add_flag("task", "On circuits: traces, classify or circuits.")
     parser.add_options("how it is carried out", [SweepLaunch])
     parser.names = [name for name in parser.names if name not in SET_BY_PLAN]
     options = parser.read(arguments)

@@ -1,53 +1,83 @@
 """The commands behind the scripts in recipes/: read the flags, train one model, print its scores, write its report."""
 
-import importlib
 import os
 from collections.abc import Sequence
 
 from hf_diversity.cli.flags import Parser
-from hf_diversity.core.options import InputError
+from hf_diversity.core.options import InputError, Options
 
 
 def pretrain(parser: Parser, arguments: Sequence[str]) -> None:
-    """Train a small GPT-2 from scratch, on the SSDM or on circuit traces."""
-    _recipe(parser, arguments, preset="quick", tasks=["ssdm", "traces"])
+    """Train a small model from scratch: on the SSDM, on circuits or on your own rows."""
+    _recipe(parser, arguments, ["ssdm", "traces", "table", "circuits", "gsm8k"], pretrained=False)
 
 
 def classify(parser: Parser, arguments: Sequence[str]) -> None:
     """Train a one-layer encoder to give a circuit's value modulo 10."""
-    _recipe(parser, arguments, preset="classify", tasks=["classify"])
+    _recipe(parser, arguments, ["classify"], pretrained=False, task="classify")
 
 
 def finetune(parser: Parser, arguments: Sequence[str]) -> None:
     """Tune a pretrained language model with LoRA: on circuits, on GSM8K or on your own rows."""
-    _recipe(parser, arguments, preset="finetune", tasks=["circuits", "gsm8k", "table"])
+    _recipe(parser, arguments, ["table", "circuits", "gsm8k", "ssdm"], pretrained=True)
 
 
-def _recipe(parser: Parser, arguments: Sequence[str], preset: str, tasks: Sequence[str]) -> None:
+def add_task_flags(parser: Parser, arguments: Sequence[str], tasks: Sequence[str], nargs: str = "?") -> None:
+    """For the built-in `tasks`, and for any other that the arguments name."""
+    from hf_diversity.tasks.registry import TASKS, task_class
+
+    text = f"What is learned: {', '.join(TASKS)}, or package.module:Class. --dataset implies table."
+    parser.add_flag("task", text, nargs)
+    parser.add_options("the task", map(task_class, [*parser.peek(arguments, "task"), *tasks]), nargs)
+
+
+def add_run_flags(
+    parser: Parser, arguments: Sequence[str], tasks: Sequence[str], models: Sequence[type[Options]], nargs: str = "?"
+) -> None:
+    from hf_diversity.training.options import TrainingOptions
+    from hf_diversity.training.presets import PRESETS
+
+    text = f"The settings to start from, which change the defaults below: {', '.join(sorted(PRESETS))}."
+    parser.add_flag("preset", f"{text} Default: the task's own.", nargs)
+    parser.add_flag("config", "A YAML file of options, or a run's run.json. Flags win over it.")
+    parser.add_options("the training", [TrainingOptions], nargs)
+    add_task_flags(parser, arguments, tasks, nargs)
+    parser.add_options("the model", models, nargs)
+
+
+def _recipe(parser: Parser, arguments: Sequence[str], tasks: Sequence[str], pretrained: bool, **fixed: str) -> None:
     from hf_diversity.core.runs import Run
-    from hf_diversity.training.grid import PRESETS, TASKS, default_output_dir, run_config, run_name
+    from hf_diversity.models.options import ModelOptions
+    from hf_diversity.models.pretrained_options import PretrainedOptions
+    from hf_diversity.training.grid import check_folder, default_output_dir, run_name
     from hf_diversity.training.options import RecipeLaunch
+    from hf_diversity.training.presets import run_config
 
-    parser.add_flag("preset", f"The settings to start from: {', '.join(sorted(PRESETS))}. Default: {preset}.")
-    parser.add_flag("config", "A YAML file of options. Flags win over it.")
-    parser.add_options("the run (a preset may change these defaults)", [TASKS[task] for task in tasks])
-    parser.add_flag("per_device_train_batch_size", "Sets batch_size to this times the number of processes.")
+    add_run_flags(parser, arguments, tasks, [PretrainedOptions if pretrained else ModelOptions])
+    parser.add_flag("per_device_train_batch_size", "Sets batch_size to this times the processes and the passes.")
     parser.add_options("how it is carried out", [RecipeLaunch])
-    options = {"preset": preset} | parser.read(arguments)
+    options = parser.read(arguments)
+    for name, value in fixed.items():
+        if options.setdefault(name, value) != value:
+            raise InputError(f"{parser.prog} has {name}={value}; for {name}={options[name]} use pretrain or finetune")
 
     launch = RecipeLaunch.take(options)
     if per_device := options.pop("per_device_train_batch_size", None):
         if "batch_size" in options or not str(per_device).isdigit():
             raise InputError("give either batch_size or per_device_train_batch_size, as a whole number")
-        options["batch_size"] = int(per_device) * int(os.environ.get("WORLD_SIZE", 1))
-    config = run_config(**options)
+        num_parts = int(os.environ.get("WORLD_SIZE", 1)) * (launch.gradient_accumulation_steps or 1)
+        options["batch_size"] = int(per_device) * num_parts
+    config = run_config(pretrained=pretrained, **options)
     run = Run(launch.output_dir or default_output_dir([config], run_name(config)))
-    run.check(config)
+    check_folder(config, run)
 
     from hf_diversity.report.build import write_report
-    from hf_diversity.report.table import final_table
+    from hf_diversity.report.table import final_table, headlines
+    from hf_diversity.training.trainer import train
 
-    if importlib.import_module(config.TRAINER).train(config, run, launch):
-        print(f"\n{final_table([run])}\n\nRun:    {run.path}\nReport: {write_report(run.path)}")
+    if train(config, run, launch):
+        print(
+            *headlines(run), f"\n{final_table([run])}\n\nRun:    {run.path}\nReport: {write_report(run.path)}", sep="\n"
+        )
         if run.status == "diverged":
             raise InputError(f"the run diverged by step {run.record['step']}; lower learning_rate or set max_grad_norm")

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -42,6 +43,7 @@ class Options(BaseModel):
                 raise InputError(str(cause)) from None
             field, demand = first["loc"][0], first["msg"].replace("Input should", "it should")
             raise InputError(f"{field}={first['input']!r:.80} will not do: {demand}") from None
+        self.settle(**{name: value.expanduser() for name, value in self if isinstance(value, Path)})
 
     @classmethod
     def take(cls, options: dict[str, Any]) -> Self:

@@ -1,29 +1,40 @@
 """The run folder: every trainer writes it, and reports read nothing else. docs/runs.md describes the format."""
 
+import contextlib
 import json
 import os
 import platform
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import filelock
 
 from hf_diversity.core.files import PARTIAL, write_file
-from hf_diversity.core.options import InputError, Options
+from hf_diversity.core.options import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
-RECORD, SCORES, LOCK = "run.json", "scores.jsonl", ".lock"
+FORMAT_VERSION = 2
+RECORD, SCORES, LOCK, ANALYSIS = "run.json", "scores.jsonl", ".lock", "analysis"
 LIBRARIES = ("hf-diversity", "torch", "transformers", "accelerate", "numpy", "numba")
 
 Status = Literal["running", "finished", "diverged"]
 SplitScores = dict[str, dict[str, float]]  # split -> metric -> value
+
+
+class Identity(NamedTuple):
+    """All that tells one run from another."""
+
+    config: dict[str, Any]
+    """Every option that decides the result."""
+    defaults: Mapping[str, Any] = {}
+    """An option that is newer than a stored run counts as having had its default there."""
+    inputs: Mapping[str, str] = {}
+    """The digest of what an option names, such as a model's folder."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +47,12 @@ class Run:
 
     @property
     def record(self) -> dict[str, Any]:
-        (record,) = _read_json(self.path / RECORD)
+        record = _parsed(self.path / RECORD, (self.path / RECORD).read_bytes())
         if not isinstance(record, dict) or "format_version" not in record:
             raise InputError(f"{self.path / RECORD} was not written by hf_diversity; move it or use another folder")
         if record["format_version"] > FORMAT_VERSION:
             raise InputError(f"{self.path} has format version {record['format_version']}; upgrade hf_diversity")
-        return record
+        return _from_version_1(record) if record["format_version"] == 1 else record
 
     @property
     def config(self) -> dict[str, Any]:
@@ -57,15 +68,21 @@ class Run:
 
     @property
     def scores(self) -> dict[int, SplitScores]:
-        """The scores so far, by step."""
+        """The scores so far, by step. A last line that was cut off is left out, for the trainer to redo."""
         path = self.path / SCORES
-        return {line["step"]: line["scores"] for line in _read_json(path, lines=True)} if path.exists() else {}
+        if not path.exists():
+            return {}
+        *whole, last = path.read_bytes().strip().split(b"\n")
+        lines = [_parsed(path, line) for line in whole if line.strip()]
+        with contextlib.suppress(InputError):
+            lines.append(_parsed(path, last))
+        return {line["step"]: line["scores"] for line in lines}
 
-    def check(self, config: Options, alone: bool = True) -> None:
+    def check(self, identity: Identity, alone: bool = True) -> None:
         """Refuse a folder that holds another run or, if the run needs it `alone`, anybody else's files."""
         found = list(self.path.glob("*"))  # first, since another process may begin this run at any moment
         if self.exists:
-            if differences := self.differences(config):
+            if differences := self.differences(identity):
                 raise InputError(
                     f"{self.path} holds a different run ({'; '.join(differences[:3])}); choose another output_dir"
                 )
@@ -74,16 +91,20 @@ class Run:
         elif alone and any(path.suffix != PARTIAL and path.name != LOCK for path in found):
             raise InputError(f"{self.path} is not empty and is no run folder; choose another output_dir")
 
-    def differences(self, config: Options) -> list[str]:
-        """An option that is newer than the stored run counts as having had its default there."""
-        stored, defaults = self.config, {name: field.default for name, field in type(config).model_fields.items()}
+    def differences(self, identity: Identity) -> list[str]:
+        record = self.record
+        stored, inputs = {**identity.defaults, **record["config"]}, record["inputs"]
         return [
-            f"its {name} is {before!r:.40}, not {value!r:.40}"
-            for name, value in config.model_dump(mode="json").items()
-            if (before := stored.get(name, defaults[name])) != value
+            f"its {name} is {stored.get(name)!r:.40}, not {value!r:.40}"
+            for name, value in identity.config.items()
+            if stored.get(name) != value
+        ] or [
+            f"the content of its {name} has changed"
+            for name, digest in identity.inputs.items()
+            if inputs.get(name, digest) != digest
         ]
 
-    @contextmanager
+    @contextlib.contextmanager
     def locked(self, wait: bool = False) -> Iterator[None]:
         """Raises `Busy` while another process is writing this run, unless told to `wait`."""
         self.path.mkdir(parents=True, exist_ok=True)
@@ -94,10 +115,10 @@ class Run:
         with held:
             yield
 
-    def start(self, config: Options, device: str, step: int = 0) -> None:
+    def start(self, identity: Identity, device: str, step: int = 0) -> None:
         """Begin, or go on from `step`. Scores after that step belong to work that is about to be redone."""
         versions = {"python": platform.python_version()} | {name: metadata.version(name) for name in LIBRARIES}
-        record = {"config": config.model_dump(mode="json"), "versions": versions, "device": device}
+        record = {"config": identity.config, "inputs": dict(identity.inputs), "versions": versions, "device": device}
         self._write_record({"format_version": FORMAT_VERSION, "status": "running", **record})
         self._write_scores({earlier: scores for earlier, scores in self.scores.items() if earlier <= step})
 
@@ -149,14 +170,25 @@ def load_results(folder: str | Path) -> "pd.DataFrame":
 
 
 def _hashable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return json.dumps(value)
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
-def _read_json(path: Path, lines: bool = False) -> list[Any]:
-    content = path.read_bytes()
+def _parsed(path: Path, content: bytes) -> Any:
     try:
-        return [
-            json.loads(part) for part in (content.splitlines() if lines else [content]) if not lines or part.strip()
-        ]
+        return json.loads(content)
     except ValueError as error:
         raise InputError(f"{path} is damaged ({error}); restore it, or delete its folder to train it again") from None
+
+
+def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
+    """Spell out what that version had no option for. An option that is still missing was None."""
+    config = record["config"]
+    added: dict[str, Any] = {"data_seed": config.get("seed", 0)}
+    if "model_name_or_path" in config:
+        added |= {"optim": "adamw", "lora_dropout": 0.0, "load_in_4bit": False, "match": "auto"}
+    elif "hidden_size" in config:
+        model_type = "bert" if config.get("task") == "classify" else "gpt2"
+        added |= {"optim": "adamw", "model_type": model_type, "positions": "absolute", "mlp_ratio": 4.0}
+    return record | {"format_version": FORMAT_VERSION, "config": added | config, "inputs": {}}

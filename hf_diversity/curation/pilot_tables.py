@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hf_diversity.core.digests import digest_of
 from hf_diversity.core.options import InputError
 from hf_diversity.core.seeds import stream
 from hf_diversity.curation.options import SelectOptions
@@ -27,8 +28,7 @@ from hf_diversity.data.splits import tables_to_test_on
 from hf_diversity.data.table import Row
 from hf_diversity.data.tables import Source, name_of, read_table, write_rows
 from hf_diversity.structures.finder import Label
-from hf_diversity.training.finetuning.problems import digest_of
-from hf_diversity.training.grid import run_config
+from hf_diversity.training.presets import run_config
 
 HELD_OUT_SHARE, MAX_ROWS_PER_SEED = 0.2, 250
 DATA = "data"

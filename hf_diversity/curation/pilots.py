@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, Field, PositiveInt
 from hf_diversity.circuits.options import CircuitOptions
 from hf_diversity.circuits.plan import check_feasible, possible_num_structures
 from hf_diversity.core.options import InputError, Options
-from hf_diversity.training.grid import run_config
-from hf_diversity.training.options import RunConfig
+from hf_diversity.training.config import RunConfig
+from hf_diversity.training.presets import run_config
 
 METRICS = {"traces": ("acc_trace", "acc_answer"), "classify": ("accuracy", "loss")}  # the default comes first
 TUNING_METRICS = ("acc_answer", "loss")
@@ -60,12 +60,12 @@ class PlanOptions(Options):
 
     def shortened(self, full: RunConfig) -> dict[str, int]:
         """The options that turn a full run into a pilot."""
-        share = self.pilot_share or (0.75 if full.TASK_CLASS else 0.5)
+        share = self.pilot_share or (0.5 if full.is_pretrained else 0.75)
         steps, warmup = (math.ceil(share * count) for count in (full.max_steps, full.warmup_steps))
         return {"max_steps": steps, "warmup_steps": warmup, "num_evals": 1}
 
     def metric_for(self, config: RunConfig) -> str:
-        known = METRICS.get(dict(config)["task"], TUNING_METRICS)
+        known = METRICS.get(config.options["task"], TUNING_METRICS)
         if self.metric and self.metric not in known:
             raise InputError(f"metric={self.metric!r} is not scored by these pilots; use {' or '.join(known)}")
         return self.metric or known[0]

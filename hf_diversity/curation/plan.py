@@ -20,8 +20,9 @@ from hf_diversity.curation.pilot_tables import TablePilots
 from hf_diversity.curation.pilots import SET_BY_PLAN, Pilots, PlanOptions, circuit_pilots
 from hf_diversity.curation.structures import StructureFunction
 from hf_diversity.data.tables import Source
+from hf_diversity.training.config import RunConfig
 from hf_diversity.training.grid import default_output_dir
-from hf_diversity.training.options import RunConfig, SweepLaunch
+from hf_diversity.training.options import SweepLaunch
 
 RUNS, RESULT = "pilots", "plan.json"
 

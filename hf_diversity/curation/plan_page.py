@@ -11,7 +11,8 @@ from hf_diversity.report.build import provenance
 from hf_diversity.report.page import Notice, Page, Plot, Section, write_page
 from hf_diversity.report.settings import settings_of
 from hf_diversity.report.table import run_warnings
-from hf_diversity.report.tasks import TRACES, task_of
+from hf_diversity.tasks.descriptions import TRACES
+from hf_diversity.tasks.registry import description_of
 
 
 def write_plan_page(folder: Path, advice: Advice, pilots: Pilots, runs: Sequence[Run]) -> Path:
@@ -34,7 +35,7 @@ def _curve(advice: Advice, pilots: Pilots, runs: Sequence[Run]) -> Plot:
     if advice.can_tell:
         axes.axvline(advice.leader, color=plots.GREEN, label=f"advice: N = {advice.leader:,}")
     plots.count_axis(axes, advice.counts, TRACES.axis_label)
-    plots.score_axis(axes, task_of(runs[0].config).metric(advice.metric), settings_of(runs))
+    plots.score_axis(axes, description_of(runs[0].config).metric(advice.metric), settings_of(runs))
     plots.legend(figure)
     caption = (
         f"Scores on {pilots.held_out}; {'lower' if advice.metric == 'loss' else 'higher'} is better. An N is ruled out "

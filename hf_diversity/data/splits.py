@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from hf_diversity.core.digests import stamps_of
 from hf_diversity.core.options import InputError
 from hf_diversity.core.seeds import stream
 from hf_diversity.data.example import Example
@@ -66,11 +67,7 @@ def hold_out(table: Table, examples: Sequence[Example], size: int | None) -> dic
 
 def stamp(source: str | None) -> tuple[object, ...]:
     """Changes when a local file or folder does."""
-    if not source:
-        return ()
-    path = Path(source).expanduser()
-    files = [file for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
-    return tuple((file.resolve(), file.stat().st_ctime_ns, file.stat().st_size) for file in files)
+    return stamps_of([Path(source).expanduser()] if source else [])
 
 
 def _reading(options: DataOptions) -> DataOptions:

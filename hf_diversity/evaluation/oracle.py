@@ -1,4 +1,4 @@
-"""The oracle's scores on the exam that a run sat: the same prompts, the same sampling noise and the same metrics."""
+"""The oracle's scores on a run's own test rows: the same prompts, the same sampling noise and the same metrics."""
 
 import copy
 import functools
@@ -13,13 +13,13 @@ from hf_diversity.ssdm.options import WorldOptions
 from hf_diversity.ssdm.oracle import BayesOracle, Prior
 
 
-def oracle_scores(exam_options: Mapping[str, Any], prior: Prior = "train") -> SplitScores:
+def oracle_scores(eval_options: Mapping[str, Any], prior: Prior = "train") -> SplitScores:
     """Scores by split and metric, for a run's config or for world options with `test_size` and perhaps `greedy`.
 
     A split in which the prior rules out every prompt is absent. Runs that differ only in their model or their training
     share one cached result.
     """
-    options = dict(exam_options)
+    options = dict(eval_options)
     test_size, greedy = options.pop("test_size", None), options.pop("greedy", False)
     if not isinstance(test_size, int) or test_size < 1:
         raise InputError(f"test_size={test_size!r} will not do; give the number of prompts in each split, such as 256")

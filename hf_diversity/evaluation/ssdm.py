@@ -61,19 +61,27 @@ class EvalSet:
 
 
 @torch.no_grad()
-def evaluate(exams: Sequence[EvalSet], apply: Apply, device: torch.device) -> list[SplitScores]:
-    """Model `i` of the stack sits exam `i`. The exams share their sizes, but may have different numbers of splits."""
-    options, num_rows = exams[0].world.options, max(len(exam.noise) for exam in exams)
+def evaluate(
+    eval_sets: Sequence[EvalSet], apply: Apply, device: torch.device, vocab_size: int = 0
+) -> list[SplitScores]:
+    """Model `i` of the stack is scored on set `i`. The sets share their sizes, but not their numbers of splits.
+
+    `vocab_size` is the models', if they have more tokens than the world.
+    """
+    options, num_rows = eval_sets[0].world.options, max(len(eval_set.noise) for eval_set in eval_sets)
     half, chunks = options.seq_len // 2, []
-    num_chunks = math.ceil(num_rows * options.seq_len * max(options.vocab_size, 200) / LOGITS_PER_CHUNK)
+    per_row = options.seq_len * max(options.vocab_size, vocab_size // 16, 200)
+    num_chunks = math.ceil(num_rows * per_row / LOGITS_PER_CHUNK)
     for chunk in torch.arange(num_rows).chunk(num_chunks):
-        picks = [chunk % len(exam.noise) for exam in exams]  # a shorter exam starts over
+        picks = [chunk % len(eval_set.noise) for eval_set in eval_sets]  # a shorter set starts over
         rows = {
-            name: _stacked([exam.rows[name][pick] for exam, pick in zip(exams, picks, strict=True)]).to(device)
-            for name in exams[0].rows
+            name: _stacked([eval_set.rows[name][pick] for eval_set, pick in zip(eval_sets, picks, strict=True)]).to(
+                device
+            )
+            for name in eval_sets[0].rows
         }
-        noise = torch.stack([exam.noise[pick] for exam, pick in zip(exams, picks, strict=True)]).to(device)
-        sequences, logits = apply(partial(roll_out, greedy=exams[0].greedy), rows["input_ids"][..., :half], noise)
+        noise = torch.stack([eval_set.noise[pick] for eval_set, pick in zip(eval_sets, picks, strict=True)]).to(device)
+        sequences, logits = apply(partial(roll_out, greedy=eval_sets[0].greedy), rows["input_ids"][..., :half], noise)
         flat_rows = {name: column.flatten(0, 1) for name, column in rows.items()}
         scores = Scores(flat_rows, sequences.flatten(0, 1), logits.flatten(0, 1)).all()
         undefined = logits.isnan().flatten(2).any(2)
@@ -82,13 +90,13 @@ def evaluate(exams: Sequence[EvalSet], apply: Apply, device: torch.device) -> li
         )
     values = {name: torch.cat([chunk[name] for chunk in chunks], 1).cpu().numpy() for name in chunks[0]}
     return [
-        exam.summarize({name: column[index, : len(exam.noise)] for name, column in values.items()})
-        for index, exam in enumerate(exams)
+        eval_set.summarize({name: column[index, : len(eval_set.noise)] for name, column in values.items()})
+        for index, eval_set in enumerate(eval_sets)
     ]
 
 
 def _stacked(columns: list[Tensor]) -> Tensor:
-    """Stack the exams' columns. `seen_targets` grows with `div`, so the narrower ones are padded."""
+    """Stack the sets' columns. `seen_targets` grows with `div`, so the narrower ones are padded."""
     if columns[0].ndim != 2:
         return torch.stack(columns)
     return torch.nn.utils.rnn.pad_sequence([column.T for column in columns], batch_first=True, padding_value=-1).mT

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from hf_diversity.data.tables import Row
 from hf_diversity.integrations.builder import GeneratorBuilder, GeneratorConfig
-from hf_diversity.word_problems.arms import digest_of_files, gsm8k_splits
+from hf_diversity.word_problems.arms import data_digest, gsm8k_splits
 from hf_diversity.word_problems.options import GSM8KOptions
 
 TEXT, TRUTH = datasets.Value("string"), datasets.Value("bool")
@@ -29,7 +29,7 @@ class GSM8KConfig(GeneratorConfig):
 
     def create_config_id(self, config_kwargs: dict[str, Any], custom_features: Any = None) -> str:
         """An edited source file gets a new cache entry."""
-        return f"{super().create_config_id(config_kwargs, custom_features)}-{digest_of_files(self.options)}"
+        return f"{super().create_config_id(config_kwargs, custom_features)}-{data_digest(self.options)}"
 
 
 class GSM8K(GeneratorBuilder):

@@ -26,11 +26,6 @@ def moved(inputs: Tensors, device: torch.device) -> Tensors:
     return {name: value.to(device) for name, value in inputs.items()}
 
 
-def can_replay(model: Any) -> bool:
-    """Only with frozen bfloat16 weights does a call neither wait for the device nor cast the whole model."""
-    return model.device.type == "cuda" and model.dtype == torch.bfloat16
-
-
 class Replay(Generic[Output]):
     """An output lasts until the next call. If the first call's shapes are the largest, the rest fit in its memory.
 

@@ -5,9 +5,6 @@ The wrapper is not registered with the auto classes, since opening its folder im
 """
 
 import inspect
-import os
-import pkgutil
-import sys
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +14,7 @@ from torch import Tensor, nn
 from transformers import GenerationConfig, GenerationMixin, PreTrainedConfig, PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutput
 
+from hf_diversity.core.imports import import_named
 from hf_diversity.core.options import InputError
 from hf_diversity.models.fields import spelled_as
 from hf_diversity.models.installed import Installed, write_shim
@@ -27,7 +25,7 @@ OFFERED = ("num_layers", "num_heads", "hidden_size", "intermediate_size", "dropo
 
 def from_factory(options: ModelOptions, vocab_size: int, max_length: int, token_ids: dict[str, int]) -> Any:
     """The factory is given those of the sizes that it names, or all if it takes `**kwargs`, and `config_overrides`."""
-    factory = _import(options.model_type)
+    factory = import_named("model_type", options.model_type)
     sizes = {name: getattr(options, name) for name in OFFERED} | {"vocab_size": vocab_size, "max_length": max_length}
     parameters, overrides = inspect.signature(factory).parameters, options.overrides
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
@@ -78,7 +76,7 @@ class CustomForCausalLM(Installed, PreTrainedModel, GenerationMixin):
     def from_pretrained(cls, folder: str | Path, *_: Any, **__: Any) -> Self:
         """The stock form builds on the meta device, which would lose whatever the network computes as it is built."""
         config = CustomConfig.from_pretrained(folder)
-        model = cls(config, _import(config.factory)(**config.arguments))
+        model = cls(config, import_named("model_type", config.factory)(**config.arguments))
         load_model(model, Path(folder, "model.safetensors"))
         model.generation_config = GenerationConfig.from_pretrained(folder)
         return model.eval()
@@ -106,12 +104,3 @@ class CustomForCausalLM(Installed, PreTrainedModel, GenerationMixin):
     @classmethod
     def _supports_default_dynamic_cache(cls) -> bool:
         return False
-
-
-def _import(name: str) -> Any:
-    if os.getcwd() not in sys.path:  # a console script, unlike `python -m`, does not look there
-        sys.path.append(os.getcwd())
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"cannot import model_type={name}: {error}; install it, or run from its folder") from None

@@ -8,7 +8,7 @@ from hf_diversity.report.figures import SeriesFigures
 from hf_diversity.report.page import Block, Notice, Page, Section, write_page
 from hf_diversity.report.settings import Comparison, comparisons_of, show
 from hf_diversity.report.table import Table, run_warnings, score_table
-from hf_diversity.report.tasks import split_name
+from hf_diversity.tasks.descriptions import split_name
 
 MAX_HEADLINES, MAX_DETAILED = 24, 6  # series; more would take minutes to draw
 
@@ -62,6 +62,7 @@ def _task_sections(comparison: Comparison, suffix: str) -> list[Section]:
         "By group": SeriesFigures.groups,
         "Heatmaps": SeriesFigures.heatmaps,
         "Curves": SeriesFigures.curves,
+        "Training loss": SeriesFigures.training_loss,
     }
     return [
         Section(task.title, opening),

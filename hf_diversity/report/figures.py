@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 from matplotlib.axes import Axes
 
+from hf_diversity.data.folders import TRAIN
 from hf_diversity.report import plots
 from hf_diversity.report.heatmaps import heatmap_grid
 from hf_diversity.report.page import Plot
 from hf_diversity.report.settings import Comparison, Setting, show
-from hf_diversity.report.tasks import ID, OOD, split_name
+from hf_diversity.tasks.descriptions import ID, OOD, split_name
 
 MAX_BARS = 5
 MAX_LEGEND = 12
@@ -86,6 +87,17 @@ class SeriesFigures:
             axes.remove()
         plots.legend(figure, max_columns=8)
         return Plot(f"curves{self.suffix}", figure, f"Each score over training.{self._spread_note}")
+
+    def training_loss(self) -> Plot | None:
+        if not (lines := [line for line in self._lines if line[0].has(TRAIN, "loss") and len(line[0].steps) > 2]):
+            return None
+        figure, ((axes,),) = plots.panels(self._titled("Training loss"), 1, 1, size=(6.0, 3.2))
+        for setting, colour, label in lines:
+            plots.curve(axes, setting.curves(TRAIN, "loss"), colour, label=label)
+        plots.step_axis(axes)
+        axes.set(ylabel="Cross-entropy", ylim=(0, None))
+        plots.legend(figure, max_columns=4)
+        return Plot(f"training-loss{self.suffix}", figure, f"The loss on the training rows.{self._spread_note}")
 
     def groups(self) -> Plot | None:
         """The main metric by group of facts, if any was scored."""

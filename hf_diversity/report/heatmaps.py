@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hf_diversity.report import plots
 from hf_diversity.report.settings import Curves, Setting
-from hf_diversity.report.tasks import Metric
+from hf_diversity.tasks.descriptions import Metric
 
 WIDEST_RANGE = 500  # of steps; before that a model is all but untrained, and would crowd out the rest
 Column = tuple[str, Mapping[str, Setting]]  # a split, and the settings by their labels, from the bottom up

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from hf_diversity.report.settings import Curves, Setting
-from hf_diversity.report.tasks import ID, OOD, STRUCTURAL, Metric
+from hf_diversity.tasks.descriptions import ID, OOD, STRUCTURAL, Metric
 
 STYLE: dict[Any, Any] = {
     "font.size": 9.5,

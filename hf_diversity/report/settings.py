@@ -16,8 +16,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from hf_diversity.core.runs import Run, SplitScores
-from hf_diversity.report.tasks import SPLIT_NAMES, Config, Task, task_of
+from hf_diversity.data.folders import TRAIN
+from hf_diversity.tasks.descriptions import BOOKKEEPING, SPLIT_NAMES, Config, Description
+from hf_diversity.tasks.registry import description_of
 
+SEEDS = ("seed", "data_seed", "training_seed")
 COPY = "copy"  # the made-up option that keeps apart runs with equal configs and equal seeds
 
 
@@ -72,7 +75,7 @@ class Setting:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    task: Task
+    task: Description
     settings: Sequence[Setting]
 
     @cached_property
@@ -107,8 +110,9 @@ class Comparison:
 
     @cached_property
     def splits(self) -> list[str]:
-        """Whole splits, ID first, and then the groups of facts in them."""
-        found = dict.fromkeys(split for setting in self.settings for split in setting.scored)
+        """Whole splits, ID first, and then the groups of facts in them. The training loss alone makes no split."""
+        scored = [pair for setting in self.settings for pair in setting.scored.items()]
+        found = dict.fromkeys(split for split, names in scored if (split, names) != (TRAIN, ["loss"]))
         ordered = dict.fromkeys([*(split for split in SPLIT_NAMES if split in found), *found])
         return sorted(ordered, key=lambda split: "/" in split)
 
@@ -118,12 +122,20 @@ class Comparison:
 
     @cached_property
     def metrics(self) -> list[str]:
-        found = dict.fromkeys(name for setting in self.settings for names in setting.scored.values() for name in names)
-        return [name for name in self.task.metrics if name in found] or list(found)
+        found = dict.fromkeys(
+            name for setting in self.settings for split in self.splits for name in setting.scored.get(split, ())
+        )
+        own = [name for name in found if name not in self.task.metrics and not name.startswith(BOOKKEEPING)]
+        described = [name for name in self.task.metrics if name in found]
+        return own + described if self.task.is_open or not described else described
 
     @property
     def main_metrics(self) -> list[str]:
-        return [name for name in self.task.main_metrics if name in self.metrics] or self.metrics[:3]
+        """A task's own metrics lead and, where the references are free prose, the loss."""
+        is_prose = any(setting.has(split, "open_ended") for setting in self.settings for split in self.splits)
+        own = [name for name in self.metrics if name not in self.task.metrics][:3]
+        main = [*own, *["loss"] * is_prose, *self.task.main_metrics]
+        return [name for name in dict.fromkeys(main) if name in self.metrics] or self.metrics[:3]
 
     def describe(self, setting: Setting, names: Iterable[str]) -> str:
         """Such as `MC10Pos10, DIV 0.1, num_layers 4`."""
@@ -152,7 +164,8 @@ def settings_of(runs: Iterable[Run]) -> list[Setting]:
             record = run.record
             copies[_identity(record["config"])] += 1
             options = record["config"] | {COPY: copies[_identity(record["config"])]}
-            seed = options.pop("seed", 0)
+            seed = options.get("seed", 0)
+            options = {name: value for name, value in options.items() if name not in SEEDS}
             groups[_identity(options)].append((seed, record["status"], run, history, options))
     settings = []
     for group in groups.values():
@@ -172,7 +185,7 @@ def comparisons_of(runs: Iterable[Run]) -> list[Comparison]:
     by_task = defaultdict(list)
     for setting in settings_of(runs):
         by_task[str(setting.options.get("task"))].append(setting)
-    return [Comparison(task_of(settings[0].options), settings) for settings in by_task.values()]
+    return [Comparison(description_of(settings[0].options), settings) for settings in by_task.values()]
 
 
 def varied_options(configs: Sequence[Config], first: Sequence[str] = ()) -> list[str]:
@@ -192,6 +205,9 @@ def show(value: Any) -> str:
 
 
 def _identity(value: Any) -> str:
+    """An option that a stored run lacks equals None."""
+    if isinstance(value, dict):
+        value = {name: each for name, each in value.items() if each is not None}
     return json.dumps(value, sort_keys=True)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from hf_diversity.core.runs import Run
+from hf_diversity.evaluation.verdicts import in_words
 from hf_diversity.report.settings import Comparison, comparisons_of, show
-from hf_diversity.report.tasks import ID, OOD, split_name
+from hf_diversity.tasks.descriptions import ID, OOD, split_name
 
 MISSING = "-"
 
@@ -33,13 +34,22 @@ def final_table(runs: list[Run]) -> str:
     return "\n\n".join([*(tables or ["No scores have been recorded."]), *run_warnings(runs)])
 
 
+def headlines(run: Run) -> list[str]:
+    """Each split's main score in words, if the run has ended and was scored on answers."""
+    if run.status != "finished":
+        return []
+    scores = run.scores
+    last = [(split, each) for split, each in scores[max(scores)].items() if "acc_answer_low" in each]
+    return [f"{split}: {in_words(each, scores.get(0, {}).get(split))}" for split, each in last]
+
+
 def score_table(comparison: Comparison, ranges: bool) -> Table:
     over_seeds = "mean (lowest to highest) over seeds" if ranges else "mean over seeds"
     if len(comparison.settings) == 1:
         (setting,), splits = comparison.settings, comparison.whole_splits
         rows = [
             [metric, *(spread(setting.final(split, metric), ranges) for split in splits)]
-            for metric in comparison.metrics
+            for metric in dict.fromkeys([comparison.main_metrics[0], *comparison.metrics])
         ]
         seeds = f", {over_seeds} ({len(setting.runs)})" if len(setting.runs) > 1 else ""
         return Table(["metric", *map(split_name, splits)], rows, f"Scores at step {setting.steps[-1]:,}{seeds}")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -10,6 +10,14 @@ from hf_diversity.core.options import InputError, Options
 from hf_diversity.ssdm import custom
 
 MAX_PAIRS = 10_000_000
+
+
+class Stage(NamedTuple):
+    """The options that say which facts a stage of training shows in which templates."""
+
+    div: float
+    num_celebrities: int = 0
+    exposure: custom.Exposure | None = None
 
 
 class WorldOptions(Options):
@@ -38,6 +46,8 @@ class WorldOptions(Options):
     """Your own transition matrix, or one per template."""
     slots: Annotated[custom.Slots | None, BeforeValidator(custom.read_slots)] = None
     """Your own [source, target] positions, counted from 0: one pair, or one per template."""
+    earlier_stages: tuple[Stage, ...] | None = None
+    """Filled in from init_from: what the model was shown before, which is then not out of distribution."""
 
     @model_validator(mode="after")
     def _settle_world(self) -> Self:
@@ -66,6 +76,11 @@ class WorldOptions(Options):
         assert self.num_facts
         assert self.num_generic
         return self.num_templates, self.num_facts, self.num_generic
+
+    @property
+    def stage(self) -> Stage:
+        assert self.div
+        return Stage(self.div, self.num_celebrities, self.exposure)
 
     @property
     def num_chains(self) -> int:

@@ -61,7 +61,7 @@ class Sampler:
 
     @cached_property
     def _seen_targets(self) -> Int[np.ndarray, "template seen"]:
-        exposure = self.world.exposure
+        exposure = self.world.seen
         order = (~exposure).argsort(1, kind="stable")[:, : exposure.sum(1).max()]
         return np.where(np.take_along_axis(exposure, order, 1), self.world.targets[order], NO_TOKEN).astype(np.int32)
 

@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from hf_diversity.core.seeds import stream
-from hf_diversity.ssdm.options import WorldOptions
+from hf_diversity.ssdm.options import Stage, WorldOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +44,13 @@ class World:
         drawn_slots = np.stack([rng.permutation(half), half + rng.permutation(half)], 1)[: options.num_slots]
         slots = np.array(options.slots or drawn_slots)
 
-        exposure = np.array(options.exposure or _balanced_exposure(options), dtype=bool)
-        exposure[:, : options.num_celebrities] = True
-
         weights = np.arange(1.0, num_facts + 1) ** -options.zipf_exponent
         per_template = np.arange(num_templates)
         return cls(
             options,
             chains=chains[per_template % len(chains)],
             slots=slots[per_template % len(slots)],
-            exposure=exposure,
+            exposure=_exposure(options, options.stage),
             fact_frequencies=weights / weights.sum(),
         )
 
@@ -65,6 +62,12 @@ class World:
         solution = np.linalg.pinv(balance, rtol=1e-12)[..., -1]
         solution[solution < 1e-12] = 0
         return solution / solution.sum(-1, keepdims=True)
+
+    @cached_property
+    def seen(self) -> Bool[np.ndarray, "template fact"]:
+        """The pairs that are trained in this stage or were in an earlier one."""
+        earlier = (_exposure(self.options, stage) for stage in self.options.earlier_stages or ())
+        return np.logical_or.reduce([self.exposure, *earlier])
 
     @property
     def sources(self) -> Int[np.ndarray, " fact"]:
@@ -79,21 +82,26 @@ class World:
     def splits(self) -> dict[str, Bool[np.ndarray, "template fact"]]:
         """The splits that exist, each with the template-fact pairs that it draws from."""
         splits = {"train": self.exposure, "test_id": self.exposure}
-        if not self.exposure.all():
-            splits["test_ood"] = ~self.exposure
+        if not self.seen.all():
+            splits["test_ood"] = ~self.seen
         if self.options.num_chains > 1 and self.options.num_slots > 1:
             splits["test_structural_ood"] = np.ones_like(self.exposure)
         return splits
 
 
-def _balanced_exposure(options: WorldOptions) -> Bool[np.ndarray, "template fact"]:
+def _exposure(options: WorldOptions, stage: Stage) -> Bool[np.ndarray, "template fact"]:
+    exposure = np.array(stage.exposure or _balanced_exposure(options, stage.div), dtype=bool)
+    exposure[:, : stage.num_celebrities] = True
+    return exposure
+
+
+def _balanced_exposure(options: WorldOptions, div: float) -> Bool[np.ndarray, "template fact"]:
     """Give each fact an order of the templates, and expose it to the first `div` of them.
 
     So a higher `div` only adds exposures. Facts are taken in blocks of `num_templates`, whose orders form a random
     Latin square, so at any `div` the templates' loads differ by at most one fact.
     """
     num_templates, num_facts, _ = options.shape
-    assert options.div
     rng, ranks = stream(options.seed, "exposure"), np.arange(num_templates)
     orders = []
     for start in range(0, num_facts, num_templates):
@@ -103,4 +111,4 @@ def _balanced_exposure(options: WorldOptions) -> Bool[np.ndarray, "template fact
         else:  # a short last block moves on by its own size, so that it tiles the templates evenly
             shifts = ranks * size + ranks * size // math.lcm(size, num_templates)
         orders.append(rng.permutation(num_templates)[(np.arange(size)[:, None] + shifts) % num_templates])
-    return (np.concatenate(orders).argsort(1) < round(options.div * num_templates)).T
+    return (np.concatenate(orders).argsort(1) < round(div * num_templates)).T

@@ -25,8 +25,9 @@ from hf_diversity.studies.options import PAPERS, ReproduceOptions
 from hf_diversity.studies.results import Analysis, Missing, Results
 from hf_diversity.studies.study import Paper, Study
 from hf_diversity.studies.verdicts import INCONCLUSIVE, RULE, Verdict, judge, short_table, verdict_table
+from hf_diversity.training.config import RunConfig
 from hf_diversity.training.grid import place
-from hf_diversity.training.options import RunConfig, SweepLaunch
+from hf_diversity.training.options import SweepLaunch
 
 VERDICTS = "verdicts.json"
 
@@ -128,7 +129,7 @@ class Reproduction:
         try:
             yield
         except InputError as error:
-            if all(config.TASK_CLASS for config in self.runs[subfolder]):
+            if not any(config.is_pretrained for config in self.runs[subfolder]):
                 raise
             self.obstacles[subfolder] = str(error)
             print(f"Leaving out the {subfolder} grid: {error}", flush=True)

@@ -11,11 +11,9 @@ import filelock
 import numpy as np
 
 from hf_diversity.core.files import write_file
-from hf_diversity.core.runs import Run
+from hf_diversity.core.runs import ANALYSIS, Run
 from hf_diversity.report.settings import Curves, Setting, settings_of
-from hf_diversity.training.options import RunConfig
-
-ANALYSIS = "analysis"
+from hf_diversity.training.config import RunConfig
 
 
 class Missing(LookupError):
@@ -70,7 +68,7 @@ class Results:
 
     def values(self, option: str, **where: Any) -> list[Any]:
         """The values of `option` that were planned, in order."""
-        options = (dict(config) for config in self.planned)
+        options = (config.options for config in self.planned)
         return sorted({each[option] for each in options if where.items() <= each.items()})
 
     def select(self, **where: Any) -> list[Setting]:

@@ -7,7 +7,7 @@ from hf_diversity.report.page import Block
 from hf_diversity.studies.options import Scale
 from hf_diversity.studies.results import Analysis, Results
 from hf_diversity.studies.verdicts import Claim
-from hf_diversity.training.options import RunConfig
+from hf_diversity.training.config import RunConfig
 
 
 @dataclass(frozen=True)

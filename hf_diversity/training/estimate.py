@@ -1,17 +1,18 @@
 """How long a grid will take on this machine, from timing a few steps of each shape."""
 
-import importlib
 import time
 from collections.abc import Sequence
 
-from hf_diversity.training import checkpoints, hardware
+from hf_diversity.training import hardware
+from hf_diversity.training.assembly import Placement, new_learner, tokens_of
+from hf_diversity.training.config import RunConfig
 from hf_diversity.training.grid import my_share, place
-from hf_diversity.training.loop import StackTrainer
-from hf_diversity.training.options import RunConfig, SweepLaunch
-from hf_diversity.training.sweep import Job, plan_jobs, share_cores
-from hf_diversity.training.task import evaluation_steps, task_of
+from hf_diversity.training.lifecycle import evaluation_steps, start_of
+from hf_diversity.training.options import SweepLaunch
+from hf_diversity.training.sweep import plan_jobs, share_cores
 
-TIMED_SECONDS = 0.2
+TIMED_SECONDS, MAX_TIMED_RUNS = 0.2, 27
+SCORING_COST = 1.5  # a test row, generated and then read for the loss, in trained rows
 
 
 def estimate_seconds(configs: Sequence[RunConfig], launch: SweepLaunch) -> float:
@@ -23,27 +24,29 @@ def estimate_seconds(configs: Sequence[RunConfig], launch: SweepLaunch) -> float
     workers = [0.0] * num_workers
     for job in plan_jobs(place(configs, launch.output_dir), launch):
         config, run = next(iter(job.items()))
-        if not config.TASK_CLASS:
-            workers[0] += importlib.import_module(config.TRAINER).estimate_seconds(config, launch)
-            continue
-        if (shape := (config.stack_key, len(job))) not in timings:
-            timings[shape] = _time(job, launch)
-        start, (per_step, per_evaluation) = checkpoints.last_step(run), timings[shape]
+        if (shape := (config.model, config.batch_size, tokens_of(config, launch).shape, len(job))) not in timings:
+            timings[shape] = _time(list(job), launch)
+        start, (per_step, per_evaluation) = start_of(config, run).step, timings[shape]
         num_evals = sum(step > start for step in evaluation_steps(config.max_steps, config.num_evals))
+        num_evals += config.is_pretrained and not start
         workers[workers.index(min(workers))] += (config.max_steps - start) * per_step + num_evals * per_evaluation
     return max(workers)
 
 
-def _time(job: Job, launch: SweepLaunch) -> tuple[float, float]:
+def _time(configs: Sequence[RunConfig], launch: SweepLaunch) -> tuple[float, float]:
     """Seconds for a step and for an evaluation. A few runs stand for a larger stack, which might not fit."""
-    tasks = [task_of(config) for config in list(job)[:27]]
-    trainer, scale = StackTrainer(tasks, launch, num_steps=0), len(job) / len(tasks)
-    (batch,) = trainer.batches(0, 1)
-    trainer.step(batch, 0)
+    timed = [config.with_training(max_steps=1) for config in configs[:MAX_TIMED_RUNS]]  # so that nothing is compiled
+    placement = Placement(hardware.choose_device(launch.use_cpu), reuses_base=True)
+    learner, scale = new_learner(timed, [None] * len(timed), launch, placement), len(configs) / len(timed)
+    (batch,) = learner.batches(0, 1)
+    learner.step(batch, 0)
     began, num_steps = time.perf_counter(), 0
     while time.perf_counter() - began < TIMED_SECONDS:
-        trainer.step(batch, num_steps := num_steps + 1)
-    trainer.stack.is_finite()  # waits for the device
+        learner.step(batch, num_steps := num_steps + 1)
+    learner.is_finite()  # waits for the device
     stepped = time.perf_counter()
-    tasks[0].score(tasks, trainer.stack)
-    return (stepped - began) / num_steps * scale, (time.perf_counter() - stepped) * scale
+    per_step = (stepped - began) / num_steps * scale
+    if tests := getattr(learner.tokens[0], "tests", None):  # an untrained model rambles, so its time would mislead
+        return per_step, per_step * SCORING_COST * sum(len(each.rows) for each in tests.values()) / timed[0].batch_size
+    learner.evaluate(1)
+    return per_step, (time.perf_counter() - stepped) * scale

@@ -56,3 +56,9 @@ def keep_freed_memory() -> None:
 def use_threads(count: int) -> None:
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)  # second, since starting Numba's threads resets the OpenMP count that they share
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch's CPU allocator has no class of its own for this, and the system simply kills a worker."""
+    kinds = MemoryError, torch.OutOfMemoryError
+    return isinstance(error, kinds) or any(words in str(error) for words in ("allocate memory", "SIGKILL(-9)"))

@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from hf_diversity.core.seeds import stream_key
+from hf_diversity.data.tokenization import IGNORED
 from hf_diversity.kernels.cuda_graphs import Replay, Tensors
 from hf_diversity.kernels.dropout import as_keys
 from hf_diversity.models.build import can_stack
@@ -21,7 +22,6 @@ from hf_diversity.training import hardware
 from hf_diversity.training.engines import EagerEngine, Engine, FusedEngine, Gradients, VmapEngine
 
 Batch = dict[str, Tensor]
-IGNORED = -100
 STEPS_WORTH_COMPILING = 100_000  # of all runs together; compiling takes most of a minute
 
 
@@ -86,11 +86,6 @@ class Stack:
         for name, weight in self.weights.items():
             for model, own in zip(self.models, weight.cpu(), strict=True):
                 model.get_parameter(name).copy_(own)
-
-    @torch.no_grad()
-    def update_weights(self) -> None:
-        for name, weight in self.weights.items():
-            weight.copy_(torch.stack([model.get_parameter(name) for model in self.models]))
 
     def _choose_engine(self, fast: bool, bf16: bool, num_steps: int) -> Engine:
         first, on_gpu = self.models[0], fast and self.device.type == "cuda"

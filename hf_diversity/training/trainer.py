@@ -1,146 +1,189 @@
-"""One run under transformers' `Trainer`, which brings the launcher's processes, trackers and resuming.
+"""One run under transformers' `Trainer`, which brings the launcher's processes, mixed precision and the trackers.
 
-Only the gradients come from elsewhere: from a `Stack` of one, the same that a sweep uses.
+The plain path is `Trainer`'s own step, and DDP and FSDP are accelerate's. The fast path, for one process, takes only
+its gradients from elsewhere. Either way a callback hands each step to the lifecycle, which also resumes the run.
 """
 
 import contextlib
+import dataclasses
 import functools
+import os
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 from transformers import PrinterCallback, ProgressCallback, Trainer, TrainerCallback, TrainingArguments
-from transformers.integrations import get_available_reporting_integrations
 
 from hf_diversity.core.options import InputError
 from hf_diversity.core.runs import Run
-from hf_diversity.training import checkpoints, hardware
-from hf_diversity.training.callback import ScoreCallback
-from hf_diversity.training.optimizer import new_optimizers
-from hf_diversity.training.options import RecipeLaunch, RunConfig
-from hf_diversity.training.stack import IGNORED, Batch, Stack
-from hf_diversity.training.task import Task, evaluation_steps, task_of
+from hf_diversity.data.collation import Batch, summed_loss
+from hf_diversity.training import hardware, publishing
+from hf_diversity.training.assembly import Placement, check
+from hf_diversity.training.callback import log_scores
+from hf_diversity.training.config import RunConfig
+from hf_diversity.training.grid import check_folder
+from hf_diversity.training.learner import Learner
+from hf_diversity.training.lifecycle import Lifecycle, explaining_memory, is_done, lacks_weights, tell
+from hf_diversity.training.options import RecipeLaunch
+from hf_diversity.training.single_learner import SingleLearner
+
+_CHECKPOINTING = (
+    f"{'activation' if hasattr(TrainingArguments, 'activation_checkpointing') else 'gradient'}_checkpointing"
+)
+HEADLINES = tuple(f"test_{split}_{name}" for split in ("id", "ood") for name in ("acc_fact", "acc_trace", "accuracy"))
 
 
 def train(config: RunConfig, run: Run, launch: RecipeLaunch) -> bool:
     """Train or resume the run. Returns whether this is the main process."""
     hardware.use_threads(hardware.num_cores())
     transformers.logging.disable_progress_bar()
-    trainer = FastTrainer(task_of(config), run, launch)
-    is_main = trainer.is_world_process_zero()
-    with run.locked() if is_main else contextlib.nullcontext():
-        run.check(config)
-        has_ended, start = run.has_ended, checkpoints.last_step(run)
-        trainer.accelerator.wait_for_everyone()
-        if not has_ended:
-            if is_main:
-                run.start(config, hardware.device_name(trainer.args.device), start)
-            trainer.train(resume_from_checkpoint=str(checkpoints.folder(run, start)) if start else None)
+    launch = _with_launchers_precision(launch)
+    args = training_arguments(config, run, launch)
+    is_main = args.process_index == 0
+    with explaining_memory(config):
+        notes = [] if is_done(config, run) else check(config, launch)[0].notes()  # before the lock makes a folder
+        repository = publishing.create_repository(run, launch) if is_main and launch.push_to_hub else None
+        with run.locked() if is_main else contextlib.nullcontext():
+            check_folder(config, run)
+            if message := lacks_weights(run):
+                raise InputError(message)
+            trainer = None if is_done(config, run) else new_trainer(config, run, launch, args)
+            if args.world_size > 1:  # every process has read the folder before the first writes to it
+                torch.distributed.barrier()
+            if trainer:
+                tell(notes if is_main else [])
+                trainer.train() if len(trainer.train_dataset) else trainer.lifecycle.begin()
     if torch.distributed.is_initialized():
+        torch.distributed.barrier()
         torch.distributed.destroy_process_group()
+    if repository and run.status == "finished":
+        publishing.upload(run, repository)
     return is_main
 
 
-class LeanTrainer(Trainer):
-    """What the recipes' trainers share: our progress bar, and no bookkeeping that a step does not need."""
+def new_trainer(config: RunConfig, run: Run, launch: RecipeLaunch, args: TrainingArguments) -> "PlainTrainer":
+    is_sharded = args.world_size > 1 and os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
+    may_pack = not (is_sharded or launch.fp16 or launch.gradient_checkpointing)
+    is_fast = launch.fast and may_pack and args.world_size == 1 and (launch.gradient_accumulation_steps or 1) == 1
+    placement = Placement(args.device, args.process_index, args.world_size, not is_fast, is_sharded, may_pack)
+    lifecycle = Lifecycle({config: run}, launch, placement)
+    return (FastTrainer if is_fast else PlainTrainer)(lifecycle, args, launch)
 
-    def __init__(self, *args: Any, disable_tqdm: bool, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+
+class TrainingRows(Dataset):
+    """The rows that are left of a run. They are read in order, and each is a function of its index."""
+
+    def __init__(self, learner: Learner, start: int) -> None:
+        size = learner.training.batch_size
+        self.learner, self.indices = learner, range(start * size, learner.training.max_steps * size)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, index: int) -> Batch:
+        return {name: rows[0] for name, rows in self.__getitems__([index]).items()}
+
+    def __getitems__(self, indices: list[int]) -> Batch:
+        batch = self.learner.draw(self.indices[indices[0]], self.indices[indices[-1]] + 1)
+        return {name: rows[0] for name, rows in batch.items()}
+
+
+class PlainTrainer(Trainer):
+    """A stock `Trainer` with our optimiser, and with the mean loss over all the labels of a step."""
+
+    def __init__(self, lifecycle: Lifecycle, args: TrainingArguments, launch: RecipeLaunch) -> None:
+        self.lifecycle, learner = lifecycle, lifecycle.learner
+        self.pass_losses: list[Tensor] = []
+        rows, callbacks = TrainingRows(learner, lifecycle.start), [LifecycleCallback(self)]
+        super().__init__(args=args, train_dataset=rows, callbacks=callbacks, **self.configure(learner, args, launch))
+        self.optimizer, self.lr_scheduler = learner.optimizer, learner.scheduler
         for callback in (ProgressCallback, PrinterCallback):
             self.remove_callback(callback)
-        if not disable_tqdm:
+        if not launch.disable_tqdm:
             self.add_callback(Progress())
+        if plugin := getattr(self.accelerator.state, "fsdp_plugin", None):
+            if plugin.fsdp_version != 2:
+                raise InputError("the accelerate config has fsdp_version 1; set it to 2 under fsdp_config")
+            if plugin.mixed_precision_policy:  # or FSDP would round the logits
+                plugin.mixed_precision_policy = dataclasses.replace(plugin.mixed_precision_policy, output_dtype=None)
 
-    # The stock forms of these two walk the whole model at every step, which takes as long as a step on a GPU.
+    def configure(self, learner: Any, args: TrainingArguments, launch: RecipeLaunch) -> dict[str, Any]:
+        """Fit `args` to the learner, and return the rest of the Trainer's arguments."""
+        own, longest = args.per_device_train_batch_size, learner.tokens[0].longest_trained
+        fitting = (
+            count for count in range(1, own + 1) if not own % count and own // count * longest <= learner.max_tokens
+        )
+        args.gradient_accumulation_steps = launch.gradient_accumulation_steps or next(fitting, own)
+        args.per_device_train_batch_size //= args.gradient_accumulation_steps
+        args.mixed_precision = {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(
+            learner.predictor.autocast_dtype, "no"
+        )
+        if launch.gradient_checkpointing and not learner.model.supports_gradient_checkpointing:
+            raise InputError(f"{type(learner.model).__name__} has no gradient checkpointing; leave that flag out")
+        return {"model": learner.model, "data_collator": learner.predictor.collate, "compute_loss_func": self.mean_loss}
+
+    def mean_loss(self, outputs: Any, labels: Tensor, num_items_in_batch: Tensor) -> Tensor:
+        loss = summed_loss(outputs.logits, labels) / num_items_in_batch
+        self.pass_losses.append(loss.detach().clone())
+        return loss
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        """Trainer's own means would count the steps before a resumed run's start."""
+        logs.pop("train_loss", None)
+        if "loss" in logs:
+            (logs["loss"],) = self.lifecycle.training_losses(self.state.global_step)
+        super().log(logs, *args, **kwargs)
 
     def floating_point_ops(self, inputs: Batch) -> int:
+        """The stock form walks the whole model at every step, which takes as long as a step on a GPU."""
         return 0
 
+
+class FastTrainer(PlainTrainer):
+    """The learner computes and clips the gradients, in the precision that it has chosen."""
+
+    def configure(self, learner: Any, args: TrainingArguments, launch: RecipeLaunch) -> dict[str, Any]:
+        args.max_grad_norm, args.mixed_precision = 0.0, "no"
+        return {"model": learner.model, "data_collator": _with_run_axis}
+
+    def get_train_dataloader(self) -> DataLoader:
+        """Batches stay on the CPU, where they are packed, or copied into a CUDA graph's own memory."""
+        size, is_pinned = self.args.per_device_train_batch_size, self.args.dataloader_pin_memory
+        return DataLoader(self.train_dataset, size, collate_fn=self.data_collator, pin_memory=is_pinned)
+
+    def get_batch_samples(self, epoch_iterator: Any, *_: Any) -> tuple[list[Batch], None]:
+        return [next(epoch_iterator)], None
+
+    def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Tensor:
+        self.pass_losses.append(self.lifecycle.learner.backward(inputs, self.state.global_step + 1)[0])
+        return self.pass_losses[-1]
+
     def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> Any:
+        """As `floating_point_ops`. This is the one private method that we override."""
         return grad_norm
 
 
-class FastTrainer(LeanTrainer):
-    def __init__(self, task: Task, run: Run, launch: RecipeLaunch) -> None:
-        self.task, self.launch, config = task, launch, task.config
-        task.check()
-        args = training_arguments(config, run, launch)
-        model = task.new_model().to(args.device)
-        super().__init__(
-            model,
-            args,
-            data_collator=_as_drawn,
-            train_dataset=TrainingRows(task),
-            processing_class=task.tokenizer(),
-            optimizers=new_optimizers(config, model, dict(model.named_parameters())),
-            disable_tqdm=launch.disable_tqdm,
-        )
-        self._parameters = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        self.add_callback(ScoreCallback(lambda _: task.score([task], self.stack)[0], config.num_evals, self))
-        self.add_callback(Keeper(self, run))
-
-    @functools.cached_property
-    def stack(self) -> Stack:
-        return Stack([self.model], self.args.device, self.launch.fast, self.args.max_steps, [self.task.config.seed])
-
-    def training_step(self, model: Any, inputs: Batch, num_items_in_batch: Any = None) -> Tensor:
-        batch = {name: rows[None] for name, rows in inputs.items()}
-        losses, grads = self.stack.gradients(batch, self.state.global_step + 1, self.args.process_index)
-        own = [grads[name][0] for name in self._parameters]
-        if self.args.world_size > 1:
-            own = self._average(own, (inputs.get("labels", inputs["input_ids"]) != IGNORED).sum())
-        for weight, grad in zip(self._parameters.values(), own, strict=True):
-            weight.grad = grad
-        return losses[0]
-
-    def _average(self, grads: list[Tensor], num_labels: Tensor) -> list[Tensor]:
-        """The gradient of the mean loss over all processes' labels, by one all-reduce."""
-        total = torch.cat([*(grad.flatten() for grad in grads), grads[0].new_ones(1)]) * num_labels
-        total = self.accelerator.reduce(total, "sum")
-        parts = (total[:-1] / total[-1]).split([grad.numel() for grad in grads])
-        return [part.view_as(grad) for part, grad in zip(parts, grads, strict=True)]
-
-
-class TrainingRows(torch.utils.data.Dataset):
-    """Read in order, with a row a function of its index, so that a resumed run skips ahead at once."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-
-    def __len__(self) -> int:
-        return self.task.config.max_steps * self.task.config.batch_size
-
-    def __getitems__(self, indices: list[int]) -> Batch:
-        return {name: torch.from_numpy(rows) for name, rows in self.task.rows(indices[0], indices[-1] + 1).items()}
-
-
-class Keeper(TrainerCallback):
-    """Writes the checkpoints and the final model, and ends a run whose weights are no longer finite."""
-
-    def __init__(self, trainer: FastTrainer, run: Run) -> None:
-        self.trainer, self.run, config = trainer, run, trainer.task.config
-        self.save_steps = trainer.launch.steps_between_saves(config)
-        self.scored = evaluation_steps(config.max_steps, config.num_evals)
+class LifecycleCallback(TrainerCallback):
+    def __init__(self, trainer: PlainTrainer) -> None:
+        self.trainer, self.lifecycle = trainer, trainer.lifecycle
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        state.logging_steps = args.logging_steps  # this launch's, not the checkpoint's
+        state.global_step = self.lifecycle.start
+        self.lifecycle.begin()
 
-    def on_step_end(self, args: Any, state: Any, control: Any, model: Any = None, **given: Any) -> None:
-        step, saves = state.global_step, state.global_step % self.save_steps == 0
-        if not (saves or step in self.scored):
-            return
-        diverged = not self.trainer.stack.is_finite()
-        control.should_training_stop |= diverged
-        if not state.is_world_process_zero:
-            return
-        if diverged:
-            self.run.end("diverged", step)
-        elif step == state.max_steps:
-            checkpoints.finish(self.run, step, model, given["processing_class"])
-        elif saves:
-            states = given["optimizer"].state_dict(), given["lr_scheduler"].state_dict()
-            checkpoints.save(self.run, step, model, given["processing_class"], *states)
+    def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if isinstance(learner := self.lifecycle.learner, SingleLearner) and not learner.predictor.is_packed:
+            learner.seed_dropout(state.global_step + 1)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        loss = functools.reduce(torch.add, self.trainer.pass_losses)
+        self.trainer.pass_losses.clear()
+        loss = self.trainer.accelerator.reduce(loss, "sum") if args.world_size > 1 else loss
+        for scores in self.lifecycle.after_step(state.global_step, loss[None]):
+            log_scores(scores, state, control, self.trainer)
+        control.should_training_stop |= not self.lifecycle.live
 
 
 class Progress(ProgressCallback):
@@ -158,44 +201,47 @@ class Progress(ProgressCallback):
             self.training_bar.set_postfix(self.shown, refresh=False)
 
 
-HEADLINES = tuple(f"test_{split}_{name}" for split in ("id", "ood") for name in ("acc_fact", "acc_trace", "accuracy"))
-
-
-def _as_drawn(batch: Batch) -> Batch:
-    return batch
-
-
-def trackers(launch: RecipeLaunch) -> list[str]:
-    installed, names = get_available_reporting_integrations(), launch.report_to.split(",")
-    for name in set(names) - {"none", "all", *installed}:
-        raise InputError(
-            f"report_to={name} is no installed tracker; install it, or use {' or '.join([*installed, 'none'])}"
-        )
-    return installed if "all" in names else [name for name in names if name != "none"]
-
-
 def training_arguments(config: RunConfig, run: Run, launch: RecipeLaunch) -> TrainingArguments:
     on_gpu = torch.cuda.is_available() and not launch.use_cpu
+    if launch.fp16 and not on_gpu:
+        raise InputError("fp16 needs a GPU, whose loss scaling keeps small gradients; on a CPU use bf16, or neither")
     args = TrainingArguments(
         output_dir=str(run.path),
         max_steps=config.max_steps,
         learning_rate=config.learning_rate,
         max_grad_norm=config.max_grad_norm,
         use_cpu=not on_gpu,
-        report_to=trackers(launch),
+        use_cache=True,  # for the saved config; each step says otherwise
+        report_to=publishing.trackers(launch),
         run_name=launch.run_name,
         logging_steps=launch.logging_steps,
         logging_nan_inf_filter=False,
-        save_strategy="no",  # Keeper saves, atomically
+        save_strategy="no",  # the lifecycle saves, atomically
         train_sampling_strategy="sequential",
         remove_unused_columns=False,
+        label_names=["labels"],
         dataloader_pin_memory=on_gpu,
         accelerator_config={"non_blocking": on_gpu},
+        **{_CHECKPOINTING: launch.gradient_checkpointing},
     )
-    if config.batch_size % args.world_size:
+    if config.batch_size % (args.world_size * (passes := launch.gradient_accumulation_steps or 1)):
         raise InputError(
-            f"batch_size={config.batch_size} cannot be shared by {args.world_size} processes; use a multiple"
+            f"batch_size={config.batch_size} cannot be shared by {args.world_size} processes"
+            + f" with gradient_accumulation_steps={passes}" * (passes > 1)
+            + f"; use a multiple of {args.world_size * passes}"
         )
     args.per_device_train_batch_size = config.batch_size // args.world_size
     args._n_gpu = min(args.n_gpu, 1)  # or Trainer would multiply the batch by the number of visible GPUs
     return args
+
+
+def _with_launchers_precision(launch: RecipeLaunch) -> RecipeLaunch:
+    """`accelerate launch --mixed_precision` counts unless a flag of ours says otherwise."""
+    asked = os.environ.get("ACCELERATE_MIXED_PRECISION", "no")
+    if asked not in ("bf16", "fp16") or launch.model_fields_set & {"bf16", "fp16"}:
+        return launch
+    return launch.model_copy(update={asked: True})
+
+
+def _with_run_axis(batch: Batch) -> Batch:
+    return {name: rows[None] for name, rows in batch.items()}

@@ -8,12 +8,12 @@ comparison. Only when `random` has used up the pool does it go on to the other p
 A problem or a variant that differs from a test problem only in digits and first names never reaches `train`.
 """
 
-import hashlib
 import logging
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
+from hf_diversity.core.digests import digest_of_files
 from hf_diversity.core.options import InputError
 from hf_diversity.core.seeds import stream
 from hf_diversity.data.tables import Row, local_file, read_rows
@@ -54,11 +54,12 @@ def gsm8k_splits(options: GSM8KOptions) -> dict[str, list[Row]]:
     }
 
 
-def digest_of_files(options: GSM8KOptions) -> str:
-    """Changes with the content of any local file that the splits are made from."""
+def data_digest(options: GSM8KOptions) -> str:
+    """Changes with the content of any local file or folder that the splits are made from."""
     sources = (options.dataset, "train"), (options.test_dataset or options.dataset, "test"), (options.variants, "train")
-    files = [file for source, split in sources if source and (file := local_file(source, split))]
-    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
+    return digest_of_files(
+        local_file(source, split) or Path(source).expanduser() for source, split in sources if source
+    )
 
 
 def _arm(train: list[Problem], order: list[int], banned: set[str], options: GSM8KOptions) -> Iterator[Row]:

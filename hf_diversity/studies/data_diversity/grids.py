@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 from hf_diversity.studies.data_diversity.mocks import ARCHITECTURES, model_folder
 from hf_diversity.studies.options import Scale
+from hf_diversity.training.config import RunConfig
 from hf_diversity.training.grid import grid
-from hf_diversity.training.options import RunConfig
 from hf_diversity.word_problems.options import Arm
 
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from hf_diversity.report import plots
 from hf_diversity.report.settings import Setting
-from hf_diversity.report.tasks import task_of
+from hf_diversity.tasks.registry import description_of
 
 COLOURS = (plots.BLUE, plots.ORANGE, plots.GREEN)
 TUNED_METRICS = {"acc_answer": "Generated answers (higher is better)", "loss": "Held-out loss (lower is better)"}
@@ -30,7 +30,7 @@ def final_lines(
         places = [setting.options[option] for setting in settings]
         plots.points(axes, places, [setting.final(split, metric) for setting in settings], colour, label=label)
     if drawn := [setting for settings in lines.values() for setting in settings]:
-        described = task_of(drawn[0].options).metric(metric)
+        described = description_of(drawn[0].options).metric(metric)
         plots.score_axis(axes, replace(described, is_share=False) if zoom else described, drawn)
         if zoom and described.is_share:
             lowest, highest = axes.get_ylim()

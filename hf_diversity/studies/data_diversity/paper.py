@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from hf_diversity.core.digests import digest_of
 from hf_diversity.studies.data_diversity import bound, mocks, scratch, tuning
 from hf_diversity.studies.data_diversity.grids import SCRATCH, tuned
 from hf_diversity.studies.data_diversity.word_problems import GSM8K_CLAIMS, by_budget
 from hf_diversity.studies.options import Scale
 from hf_diversity.studies.study import Paper, Study
 from hf_diversity.theory import BoundOptions
-from hf_diversity.training.grid import digest
 
 SCALES: dict[Scale, str] = {
     "smoke": "one seed, a few steps a run, and tiny random models in place of the pretrained ones. It checks that "
@@ -76,7 +76,7 @@ def studies(scale: Scale, output_dir: Path, gsm8k: Path | None, gsm8k_variants: 
 
 def _gsm8k_subfolder(*files: Path | None) -> str:
     """Runs on other files are other runs, and must not stand in each other's way."""
-    return f"gsm8k-{digest(str(list(map(str, files))))}" if any(files) else "gsm8k"
+    return f"gsm8k-{digest_of(str(list(map(str, files))), 8)}" if any(files) else "gsm8k"
 
 
 PAPER = Paper(

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
 from hf_diversity.report.plots import SHADES
-from hf_diversity.report.tasks import CLASSIFY, ID, OOD, TRACES, Task
 from hf_diversity.studies.data_diversity.lines import component_name, final_lines
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.thresholds import NOTICEABLE, POSITIVE
 from hf_diversity.studies.verdicts import Claim, Rule
+from hf_diversity.tasks.descriptions import CLASSIFY, ID, OOD, TRACES, Description
 
 SIMPLE, COMPLEX = 1, 2  # component depths
 SPLIT_TITLES = {OOD: "Novel structures", ID: "Seen structures, new operands"}
@@ -24,7 +24,7 @@ SPLIT_TITLES = {OOD: "Novel structures", ID: "Seen structures, new operands"}
 @dataclass(frozen=True)
 class Learner:
     name: str
-    task: Task
+    task: Description
     metric: str
     anchors: tuple[int, int, int]
     """The small, middle and large N that the rules compare."""

@@ -7,11 +7,11 @@ from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
 from hf_diversity.report.plots import SHADES
 from hf_diversity.report.settings import Setting
-from hf_diversity.report.tasks import OOD, TUNED_ON_CIRCUITS
 from hf_diversity.studies.data_diversity.lines import TUNED_METRICS, component_name, final_lines, model_name
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.thresholds import NEGLIGIBLE, POSITIVE
 from hf_diversity.studies.verdicts import Claim
+from hf_diversity.tasks.descriptions import CIRCUITS, OOD
 
 DEPTHS = (1, 2, 3)  # of components
 HARDEST = DEPTHS[-1]
@@ -75,7 +75,7 @@ def by_component(results: Results) -> Plot:
 
 
 def by_model(results: Results) -> Plot:
-    models = dict.fromkeys(dict(config)["model_name_or_path"] for config in results.planned)
+    models = dict.fromkeys(config.options["model_name_or_path"] for config in results.planned)
     lines = {model_name(model): results.select(model_name_or_path=model) for model in models}
     title = f"Fig. 5: Two models on circuits with {component_name(HARDEST)}"
     return _against_realizations(results, "fig05-models", title, lines, "Each model's loss is per token of its own. ")
@@ -90,7 +90,7 @@ def _against_realizations(
     for axes, (metric, heading) in zip(row, TUNED_METRICS.items(), strict=True):
         final_lines(axes, lines, "num_realizations", OOD, metric, zoom=True)
         axes.set_xticks(counts, [f"{count}\nN = {budget // count:,}" for count in counts])
-        axes.set(title=heading, xlabel=TUNED_ON_CIRCUITS.axis_label)
+        axes.set(title=heading, xlabel=CIRCUITS.axis_label)
     plots.legend(figure)
     caption = (
         f"Scores on {test_size} circuits of novel structures, after tuning with LoRA on worked solutions. The budget "

@@ -2,16 +2,16 @@
 
 import numpy as np
 
+from hf_diversity.data.folders import TEST
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
 from hf_diversity.report.plots import SHADES
 from hf_diversity.report.settings import Setting
-from hf_diversity.report.tasks import TUNED_ON_GSM8K
 from hf_diversity.studies.data_diversity.lines import TUNED_METRICS, final_lines, model_name
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.thresholds import POSITIVE
 from hf_diversity.studies.verdicts import Claim, Rule
-from hf_diversity.training.finetuning.problems import TEST
+from hf_diversity.tasks.descriptions import GSM8K
 
 ARMS = {"random": "random problems", "semantic": "half problems, half variants", "duplicate": "each problem twice"}
 MATCHES = Rule("at most", 0.01)  # a little under the standard error of an accuracy on GSM8K's test set
@@ -24,7 +24,7 @@ def _budgets(results: Results) -> list[int]:
 
 def _full(results: Results) -> Setting:
     """The run on all of the data, or on the largest budget, which stands in for it."""
-    (budget,) = {dict(config)["budget"] for config in results.planned} - set(_budgets(results))
+    (budget,) = {config.options["budget"] for config in results.planned} - set(_budgets(results))
     return results.one(budget=budget)
 
 
@@ -78,7 +78,7 @@ def by_budget(results: Results) -> Plot:
         plots.points(axes, ends, [finals, finals], "black", label=full_label, linestyle="--", linewidth=1, marker="")
         final_lines(axes, lines, "budget", TEST, metric, zoom=True)
         axes.set_xticks(budgets, [f"{budget:,}" for budget in budgets])
-        axes.set(title=heading, xlabel=TUNED_ON_GSM8K.axis_label)
+        axes.set(title=heading, xlabel=GSM8K.axis_label)
     plots.legend(figure, max_columns=4)
     origin = "come from the given file" if full.options["variants"] else "are made by rule; the paper's are GPT-4o's"
     before = full.curves(TEST, "acc_answer").values[:, 0].mean()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hf_diversity.studies.options import Scale
+from hf_diversity.training.config import RunConfig
 from hf_diversity.training.grid import grid
-from hf_diversity.training.options import RunConfig
 
 STRUCTURES = SLOTS_VARY, CHAINS_VARY, BOTH_VARY = "MC1Pos10", "MC10Pos1", "MC10Pos10"
 TITLES = {

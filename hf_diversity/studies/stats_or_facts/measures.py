@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Float
 
 from hf_diversity.report.settings import Curves, Setting
-from hf_diversity.report.tasks import ID, OOD
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import analyses
 from hf_diversity.studies.stats_or_facts.grids import HIGH, MIDDLE
+from hf_diversity.tasks.descriptions import ID, OOD
 
 CHECKPOINTS = (22 / 50, 32 / 50, 1)  # those of Fig. 3, as shares of the run
 # acc_pos is 1/2 for any model that is blind to position. Its target term alone is near 1 for an untrained one.

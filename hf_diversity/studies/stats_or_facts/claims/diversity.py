@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from hf_diversity.report.tasks import ID, OOD
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import measures
 from hf_diversity.studies.stats_or_facts.claims.premises import improves, learns_facts
@@ -29,6 +28,7 @@ from hf_diversity.studies.thresholds import (
     SHORT,
 )
 from hf_diversity.studies.verdicts import Claim
+from hf_diversity.tasks.descriptions import ID, OOD
 
 
 def _id_finals(runs: Results, metric: str) -> list[float]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from hf_diversity.report.settings import Setting
-from hf_diversity.report.tasks import OOD, STRUCTURAL
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import measures
 from hf_diversity.studies.stats_or_facts.claims.premises import improves, learns_facts
@@ -28,6 +27,7 @@ from hf_diversity.studies.thresholds import (
     SHORT,
 )
 from hf_diversity.studies.verdicts import Claim, Rule
+from hf_diversity.tasks.descriptions import OOD, STRUCTURAL
 
 
 def _structures(runs: Results) -> Iterator[Setting]:

@@ -1,6 +1,5 @@
 """The paper's claims about the minimal setting (appendix F) and about a model's insides (appendix G)."""
 
-from hf_diversity.report.tasks import ID, OOD
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import analyses, measures
 from hf_diversity.studies.stats_or_facts.claims.premises import FACT_CLUSTERS, learns_facts
@@ -15,6 +14,7 @@ from hf_diversity.studies.thresholds import (
     SIMILAR,
 )
 from hf_diversity.studies.verdicts import Claim
+from hf_diversity.tasks.descriptions import ID, OOD
 
 
 def _recall(runs: Results, count: int, num_layers: int, exposures: int, split: str = OOD) -> float:

@@ -11,11 +11,11 @@ from hf_diversity.report.heatmaps import Column, heatmap_grid, heatmap_row
 from hf_diversity.report.page import Plot
 from hf_diversity.report.plots import SHADES
 from hf_diversity.report.settings import Setting, show
-from hf_diversity.report.tasks import ID, OOD, SSDM, STRUCTURAL, split_name
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts.analyses import ORACLE
 from hf_diversity.studies.stats_or_facts.grids import BOTH_VARY, STRUCTURES, TITLES
 from hf_diversity.studies.stats_or_facts.measures import CHECKPOINTS, at_checkpoint
+from hf_diversity.tasks.descriptions import ID, OOD, SSDM, STRUCTURAL, split_name
 
 METRICS = {name: SSDM.metric(name) for name in ("loss_stat", "acc_pos", "acc_fact")}
 PRIORS: dict[str, dict[str, Any]] = {

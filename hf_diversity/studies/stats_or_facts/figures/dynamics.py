@@ -8,10 +8,10 @@ from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
 from hf_diversity.report.plots import SHADES
 from hf_diversity.report.settings import Setting
-from hf_diversity.report.tasks import ID, OOD, SSDM, Metric
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts.grids import MINIMAL_SETTINGS, STRUCTURES, TITLES
 from hf_diversity.studies.stats_or_facts.measures import STAGE_RULE, onset
+from hf_diversity.tasks.descriptions import ID, OOD, SSDM, Metric
 
 STAGE_COLOURS = {"statistics": plots.BLUE, "position": plots.ORANGE, "facts": plots.GREEN}
 LOSSES = {"loss_stat": plots.BLUE, "loss_pos": plots.ORANGE, "loss_fact": plots.GREEN}

@@ -7,11 +7,11 @@ from matplotlib.figure import Figure
 
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
-from hf_diversity.report.tasks import SSDM, Metric
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts.analyses import ABLATION, SILHOUETTES, Records, by_layer, logit_drops
 from hf_diversity.studies.stats_or_facts.grids import SLOTS_VARY
 from hf_diversity.studies.stats_or_facts.measures import top_head_share
+from hf_diversity.tasks.descriptions import SSDM, Metric
 
 PAIRS = {"id": "ID pairs", "id+ood": "ID and OOD pairs"}
 LABELS = {"fact": plots.BLUE, "template": plots.ORANGE}
