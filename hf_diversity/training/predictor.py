@@ -53,6 +53,7 @@ class SinglePredictor:
             for each, written in zip(every[rank :: self.size], share, strict=True):
                 each.tokens, each.stop = written
 
+    @torch.no_grad()
     def summed_losses(self, rows: Sequence[Sequence[Row]]) -> list[float]:
         mine, total = sorted(rows[0], key=lambda row: len(row.tokens))[self.rank :: self.size], 0.0
         for part in collation.split_evenly([len(row.tokens) for row in mine], ENOUGH_TOKENS[self.device.type]):

@@ -130,8 +130,9 @@ def train_job(job: Job, launch: SweepLaunch, count_steps: Callable[[int], object
         if not is_done(config, run):
             by_start[start_of(config, run).step][config] = run
     for stack in by_start.values():
-        gc.collect()  # the last run's modules refer to themselves, and hold its memory
-        torch.cuda.empty_cache()
+        if next(iter(stack)).is_pretrained or torch.cuda.is_initialized():
+            gc.collect()  # the last run's modules refer to themselves, and hold its memory
+            torch.cuda.empty_cache()
         try:
             _train_stack(stack, launch, count_steps)
             continue
