@@ -118,7 +118,7 @@ def test_a_bad_chat_is_named_by_its_row(row, message):
     ],
 )
 def test_half_a_prompt_stops_the_command_with_a_flag_that_works(column, cells):
-    rows = [{column: cell, "question": "What is it?", "answer": "this"} for cell in cells]
+    rows = [{column: cell, "question": "What is it?", "answer": place} for place, cell in enumerate(cells)]
     with pytest.raises(InputError, match="may be part of the prompt") as stop:
         read(*rows)
     template = shlex.split(str(stop.value).partition("--prompt_template")[2].partition(", and")[0])[0]
@@ -126,6 +126,12 @@ def test_half_a_prompt_stops_the_command_with_a_flag_that_works(column, cells):
         assert (cell[1] if isinstance(cell, list) else cell) in example.prompt
         assert "What is it?" in example.prompt
     assert read(*rows, prompt_column="question")[0].prompt == "What is it?\n"
+
+
+def test_a_rows_number_is_no_part_of_its_prompt():
+    rows = [{"column_1": str(place), "key": f"k{place}", "question": "Why?", "answer": "So."} for place in range(4)]
+    assert len(set(read(*rows))) == 1
+    assert len(read(*({"column_1": str(n), "question": "Pick a number.", "answer": n} for n in range(4)))) == 4
 
 
 def test_other_columns_are_named_once(caplog):

@@ -3,12 +3,14 @@ import json
 import random
 
 import datasets
+import pandas as pd
 import pytest
 
 from hf_diversity import InputError
 from hf_diversity.data.files import WRITTEN
 from hf_diversity.data.names import find_column, match_column
-from hf_diversity.data.tables import read_rows, read_table, write_rows
+from hf_diversity.data.options import DataOptions
+from hf_diversity.data.tables import check_output, read_rows, read_table, write_rows
 
 ROWS = [
     {"question": 'Ana, "the baker"; has 3 €', "answer": "1 + 2 = 3\n#### 3"},
@@ -44,6 +46,9 @@ def test_what_is_written_reads_back(tmp_path, suffix):
         ("a.csv", "\n" + CSV.replace("answer\n", "answer\n\n,\n") + "\n \n"),
         ("a.csv", "Spring term,\n\n" + CSV),
         ("a.csv", "Spring term, week 2\n" + SEMICOLONS),
+        ("a.csv", CSV.replace("n,a", "n, a").replace('","', '", "').replace("?,", "?, ")),
+        ("a.csv", CSV.replace("answer", "answer,").replace('3"\n', '3",\n').replace("007", "007,")),
+        ("a.jsonl", json.dumps(ROWS, indent=1)),
         ("a.jsonl", "\ufeff\n" + JSONL.replace("}\n", "}\r\n\r\n")),
         ("a.json", JSONL),
         ("a.json", json.dumps({"version": 2, "data": ROWS}, indent=2)),
@@ -83,6 +88,60 @@ def test_broken_files_name_the_cause(read, name, content, message):
 def test_a_title_is_not_dropped_in_silence(read, caplog):
     read("a.csv", "Spring term\n" + CSV)
     assert "Spring term" in caplog.text
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "records", "split", "table"])
+def test_each_of_pandas_layouts_of_json(read, orient):
+    frame = pd.DataFrame(ROWS, index=[5, 2])
+    rows = read("a.json", frame.to_json(orient=orient))
+    assert [{name: row[name] for name in frame} for row in rows] == ROWS
+
+
+@pytest.mark.parametrize("index", [False, True])
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_cells_of_many_lines_and_commas_do_not_hide_the_delimiter(read, delimiter, index):
+    generator = random.Random(0)
+    for _ in range(20):
+        texts = ["".join(generator.choices(["so", ", ", "\n", "; ", '"', " 4 "], k=12)) + "." for _ in range(40)]
+        frame = pd.DataFrame({"ask": texts[:20], "tell": texts[20:]})
+        rows = read("a.csv", frame.to_csv(sep=delimiter, index=index))
+        assert [(row["ask"], row["tell"]) for row in rows] == list(zip(texts[:20], texts[20:], strict=True))
+
+
+def test_a_file_without_a_header(tmp_path, read):
+    assert read("a.tsv", '"Hi," I said.\tyes\nno\t2\n') == [
+        {"column_1": '"Hi," I said.', "column_2": "yes"},
+        {"column_1": "no", "column_2": "2"},
+    ]
+    read("b.csv", "dog,Hund\ncat,Katze\n")
+    assert read_table(tmp_path / "b.csv", options=DataOptions(column_names="en, de")).cells("en") == ["dog", "cat"]
+    read("c.csv", "What did you ask?,Reply\nWhy,So\n")
+    assert len(read_table(tmp_path / "c.csv", options=DataOptions(completion_column="reply"))) == 1
+
+
+def test_a_workbook(tmp_path):
+    with pd.ExcelWriter(path := tmp_path / "a.xlsx") as book:
+        pd.DataFrame(ROWS).to_excel(book, sheet_name="Train", index=False, startrow=2, startcol=1)
+        pd.DataFrame({"question": list("abc"), "answer": [7, 0.1 + 0.2, None]}).to_excel(book, sheet_name="test")
+    assert read_rows(path) == ROWS
+    assert read_table(path, "test").cells("answer") == ["7", "0.3", ""]
+    with pd.ExcelWriter(path) as book:
+        for name, rows in (("Sheet1", ROWS), ("Notes", ROWS[:1])):
+            pd.DataFrame(rows).to_excel(book, sheet_name=name, index=False)
+    assert (read_rows(path), read_rows(path, "notes")) == (ROWS, ROWS[:1])
+
+
+def test_the_split_that_is_read_is_no_output(tmp_path):
+    for name in ("train", "extra"):
+        write_rows(tmp_path / f"{name}.jsonl", ROWS)
+    check_output(tmp_path / "extra.jsonl", True, tmp_path)
+    with pytest.raises(InputError, match="is the input"):
+        check_output(tmp_path / "extra.jsonl", True, tmp_path, split="extra")
+
+
+def test_json_keeps_each_value_as_it_is_written(read):
+    rows = [{"answer": 7, "when": "2031-05-06"}, {"answer": 0.5}, {"answer": 10**30}]
+    assert repr(read("a.jsonl", "\n".join(map(json.dumps, rows)))) == repr(rows)
 
 
 def test_one_column(read):

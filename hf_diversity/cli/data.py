@@ -71,7 +71,8 @@ def select(parser: Parser, arguments: Sequence[str]) -> None:
     from hf_diversity.curation.selection import make_selection
     from hf_diversity.data import tables
 
-    tables.check_output(output, True, *map(options.get, ("source", "test", "variants")))
+    for source, split in (("source", "split"), ("test", "test_split"), ("variants", "")):
+        tables.check_output(output, True, options.get(source), split=options.get(split))
     selection = make_selection(**options)
     tables.write_rows(output, selection.table, overwrite)
     show(f"{selection}\nWritten to {output}")

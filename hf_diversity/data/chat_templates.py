@@ -18,6 +18,7 @@ PLAIN_TEMPLATE = (
     "{{ 'Assistant:' if add_generation_prompt }}"
 )
 _MARK = "\ue000reply\ue001"  # stands for a turn's content, to show what a template puts around it
+_OPEN_THINKING = re.compile(r"<think>\s*\Z")
 
 
 class Chat(NamedTuple):
@@ -41,21 +42,25 @@ def render_chat(tokenizer: Any, messages: Sequence[Message]) -> Chat:
         raise InputError(f"the model's chat template refuses the turns {roles:.100} ({error}); mend the row") from None
 
 
-def end_of_turn(tokenizer: Any) -> str:
-    """What the template writes after the assistant's last words."""
-    return _apply(tokenizer, [Message(USER, "Hello"), Message(ASSISTANT, _MARK)]).rpartition(_MARK)[2]
+def around_a_reply(tokenizer: Any) -> tuple[str, str]:
+    """What the template writes between the prompt and the assistant's first word, and after its last."""
+    question = Message(USER, "Hello")
+    before, _, after = _apply(tokenizer, [question, Message(ASSISTANT, _MARK)]).rpartition(_MARK)
+    prompt = _apply(tokenizer, [question], True)
+    return before[len(prompt) :] if before.startswith(prompt) else "", after
 
 
 def _chat(tokenizer: Any, messages: Sequence[Message]) -> Chat:
     prompt, whole = _apply(tokenizer, messages[:-1], True), _apply(tokenizer, messages)
-    reply, completion = messages[-1].content.strip(), whole[len(prompt) :]
-    if not (whole.startswith(prompt) and _squeezed(reply) in _squeezed(completion)):
-        if "</think>" not in reply and reply in whole:  # generation would open a <think> that this reply never closes
-            prompt, completion = whole[: whole.rindex(reply)], whole[whole.rindex(reply) :]
-        else:
-            is_open = prompt.rstrip().endswith("<think>")
-            completion = (reply.removeprefix("<think>").lstrip() if is_open else reply) + end_of_turn(tokenizer)
-    return Chat(prompt, completion, _earlier_turns(tokenizer, messages[:-1], prompt))
+    turns, reply = _earlier_turns(tokenizer, messages[:-1], prompt), messages[-1].content.strip()
+    if whole.startswith(prompt) and _squeezed(reply) in _squeezed(whole[len(prompt) :]):
+        return Chat(prompt, whole[len(prompt) :], turns)
+    before, after = around_a_reply(tokenizer)
+    if "</think>" not in reply:  # it would never close a <think> that the prompt opens
+        return Chat(_OPEN_THINKING.sub("", prompt), before + reply + after, turns)
+    if _OPEN_THINKING.search(prompt):
+        reply = reply.removeprefix("<think>").lstrip()
+    return Chat(prompt, before * before.isspace() + reply + after, turns)
 
 
 def _earlier_turns(tokenizer: Any, messages: Sequence[Message], prompt: str) -> list[range]:

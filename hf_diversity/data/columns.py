@@ -69,7 +69,7 @@ def find_columns(table: Table, options: DataOptions, required: bool = True) -> C
     if not columns.prompt or (is_prompt_named and options.completion_column):
         return columns
     named = {match_column(table.columns, [name]) for name in (*options.named_columns, *_OURS)}
-    left = [name for name in table.columns if name not in {*columns.used, *named} and _is_text(sample.cells(name))]
+    left = [name for name in table.columns if name not in {*columns.used, *named} and _is_text(sample, name)]
     if not (is_prompt_named or columns.is_chat):
         _refuse_half_a_prompt(table, columns, left)
     if left:
@@ -162,12 +162,16 @@ def _may_be_prompt(table: Table, columns: Columns, name: str) -> bool:
         return True
     if _ABOUT_THE_ROW.fullmatch(key) or key in COMPLETIONS:
         return False
-    prompts = list(zip(*(map(str, sample.cells(part)) for part in columns.prompt), strict=True))
-    if len(set(zip(prompts, map(str, sample.cells(name)), strict=True))) >= 1.5 * len(set(prompts)):
-        return True  # it tells apart rows whose prompts are the same
+    rivals = [[*columns.prompt, other] for other in (name, columns.completion or name)]
+    if min(_num_distinct(sample, names) for names in rivals) >= 1.5 * _num_distinct(sample, columns.prompt):
+        return True  # it tells apart rows that have one prompt and different completions
     if key in PROMPTS or all(_is_within(sample, part, [name]) for part in columns.used):
         return False  # another wording of the prompt, or the whole row as one text
     return sum(len(_WORD.findall(str(cell)[:200])) for cell in cells) >= MIN_PROSE_WORDS * len(cells)
+
+
+def _num_distinct(sample: Table, names: Sequence[str]) -> int:
+    return len(set(map(str, zip(*map(sample.cells, names), strict=True))))
 
 
 def _is_within(sample: Table, name: str, others: Sequence[str]) -> bool:
@@ -181,8 +185,14 @@ def _holds_chat(sample: Table, name: str | None) -> bool:
     return name is not None and any(map(is_chat, sample.cells(name)))
 
 
-def _is_text(cells: Sequence[Any]) -> bool:
-    return any(isinstance(cell, str | list | dict) and cell and not is_empty(cell) for cell in cells)
+def _is_text(sample: Table, name: str) -> bool:
+    """Numbers are no text, in a CSV file either, unless they may be the choices of a question."""
+    cells = [cell for cell in sample.cells(name) if not is_empty(cell) and cell not in ([], {})]
+    if _AFTER.fullmatch(loose(name)):
+        return bool(cells)
+    return any(
+        isinstance(cell, list | dict) or (isinstance(cell, str) and cell.strip("-.,0123456789 ")) for cell in cells
+    )
 
 
 def _is_lettered(cell: Any) -> bool:

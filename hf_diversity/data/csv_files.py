@@ -38,12 +38,13 @@ def write_csv(lines: Iterable[Iterable[Any]], tabs: bool = False) -> str:
 def read_csv(name: str, text: str, options: DataOptions) -> list[dict[str, Any]]:
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     delimiter = max(DELIMITERS, key=lambda delimiter: _fit(text[:1_000_000], delimiter, options))
+    is_spaced = bool(re.match(rf"\s*[^\n{delimiter}\"]+({delimiter} [^\n{delimiter}]+)+\n", text))  # as in `a, b, c`
     try:
-        return rows_under_header(name, _records(text, delimiter), options)
+        return rows_under_header(name, _records(text, delimiter, skipinitialspace=is_spaced), options)
     except csv.Error as error:
         if delimiter == "\t":  # most TSV files quote nothing, so a quotation mark is part of its cell
             with contextlib.suppress(InputError, csv.Error):
-                return rows_under_header(name, _records(text, delimiter, quoted=False), options)
+                return rows_under_header(name, _records(text, delimiter, quotechar=None), options)
         raise InputError(f"{name}, {error}; mend that row") from None
 
 
@@ -68,6 +69,10 @@ def rows_under_header(name: str, records: Iterable[Record], options: DataOptions
                 "put quotes around a cell that holds the delimiter, and remove any line that is not a row"
             )
         rows.append(dict(zip(names, map(_unguarded, cells), strict=False)))
+    for column in (column for column, cell in zip(names, first, strict=True) if not cell.strip()):
+        if not any(row[column] for row in rows):  # a delimiter at the end of each line makes no column
+            for row in rows:
+                del row[column]
     return rows
 
 
@@ -106,8 +111,8 @@ def _fit(text: str, delimiter: str, options: DataOptions) -> tuple[int, bool, in
     return _num_known(first, options), len(first) > 1 and 2 * num_fitting >= len(rest), 2 * num_fitting - len(rows)
 
 
-def _records(text: str, delimiter: str, quoted: bool = True) -> Iterator[Record]:
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, quotechar='"' if quoted else None, strict=True), 1
+def _records(text: str, delimiter: str, **dialect: Any) -> Iterator[Record]:
+    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True, **dialect), 1
     try:
         for cells in reader:
             yield line, cells

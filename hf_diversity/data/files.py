@@ -89,7 +89,7 @@ def _read_excel(path: Path, options: DataOptions) -> dict[str, list[Row]]:
 
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     except calamine.CalamineError as error:
         raise InputError(f"{path} is not a whole spreadsheet ({error}); save it again") from None
     splits = {}

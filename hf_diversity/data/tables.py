@@ -16,6 +16,7 @@ from hf_diversity.data import files, names
 from hf_diversity.data.folders import TRAIN, role_of, split_files
 from hf_diversity.data.json_files import WHOLE, checked
 from hf_diversity.data.names import listed, match_column
+from hf_diversity.data.notes import note
 from hf_diversity.data.options import DataOptions
 from hf_diversity.data.table import Row, Table
 
@@ -43,7 +44,9 @@ class Splits:
         kin = [name for name in self.names if role_of(name) == split]
         name = match_column(list(self._readers), [split, *(kin if len(kin) == 1 else []), WHOLE])
         if name is None:
-            raise InputError(f"{self.name} has no split {split!r}; it has {listed(self.names)}")
+            raise InputError(
+                f"{self.name} has no split {split!r}; it has {listed(self.names)}, so name one or its file"
+            )
         return _within_limits(self._readers[name]())
 
 
@@ -81,12 +84,15 @@ def name_of(source: Source) -> str:
     return str(source) if isinstance(source, str | os.PathLike) else "the dataset"
 
 
-def check_output(path: Path, overwrite: bool = True, *sources: "Source | None") -> None:
-    """Refuse, before any work is done, a name that `write_rows` cannot write or that holds one of the `sources`."""
+def check_output(path: Path, overwrite: bool = True, *sources: "Source | None", split: str | None = None) -> None:
+    """Refuse, before any work is done, a name that `write_rows` cannot write or that holds one of the `sources`.
+
+    Of a folder, that is the files of its training, test and validation splits, and of `split`.
+    """
     files.format_of(path, files.WRITTEN)
     if path.is_dir():
         raise InputError(f"{path} is a folder; give the name of a file")
-    if path.exists() and any(path.samefile(file) for source in sources for file in _files_of(source)):
+    if path.exists() and any(path.samefile(file) for source in sources for file in _files_of(source, split)):
         raise InputError(f"{path} is the input, or a part of it; choose another output")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists; choose another output, or pass --overwrite")
@@ -113,14 +119,15 @@ def _local_path(source: Any) -> Path | None:
     raise InputError(f"there is no file {str(source)!r}; give a path, or a Hub id such as openai/gsm8k")
 
 
-def _files_of(source: Any) -> Iterable[Path]:
+def _files_of(source: Any, split: str | None) -> Iterable[Path]:
     path = _local_path(source)
     if path is None or not path.is_dir():
         return [path] if path else []
     splits = split_files(path)
     if not splits or (path / "state.json").exists() or (path / "dataset_dict.json").exists():
         return filter(Path.is_file, path.rglob("*"))
-    return (file for split, shards in splits.items() if split == WHOLE or role_of(split) for file in shards)
+    kept = {WHOLE, match_column(list(splits), [split or WHOLE]), *filter(role_of, splits)}
+    return (file for name, shards in splits.items() if name in kept for file in shards)
 
 
 def _readers(source: Any, options: DataOptions) -> dict[str, Callable[[], Table]]:
@@ -131,6 +138,9 @@ def _readers(source: Any, options: DataOptions) -> dict[str, Callable[[], Table]
     path = _local_path(source)
     if path and not path.is_dir():
         tables = files.read_file(path, options)
+        if len(tables) > 1 and files.suffix_of(path, files.EXCEL) and not any(map(role_of, tables)):
+            note(f"{path} has the sheets {listed(tables)}; the first is read, unless --split names another")
+            tables[WHOLE] = next(iter(tables.values()))
         return {split: functools.partial(tables.__getitem__, split) for split in tables}
     if path and (splits := split_files(path)):
         return {split: functools.partial(_read_shards, path, split, splits[split], options) for split in splits}

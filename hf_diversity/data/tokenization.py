@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hf_diversity.core.options import InputError
-from hf_diversity.data.chat_templates import Chat, end_of_turn, render_chat
+from hf_diversity.data.chat_templates import Chat, around_a_reply, render_chat
 from hf_diversity.data.example import Example
 
 IGNORED = -100
@@ -79,7 +79,7 @@ def _end_tokens(tokenizer: Any) -> dict[str, int | None]:
 
 @functools.lru_cache(maxsize=4)
 def _find_end_tokens(tokenizer: Any, *settings: str) -> dict[str, int | None]:
-    added, after = tokenizer.get_added_vocab(), end_of_turn(tokenizer)
+    added, after = tokenizer.get_added_vocab(), around_a_reply(tokenizer)[1]
     written = sorted((text for text in added if text.strip() and text in after), key=after.index)
     ends = {text: added.get(text) for text in (*END_TOKENS, *written[:1])}
     return ends | {tokenizer.eos_token: tokenizer.eos_token_id}

@@ -65,7 +65,7 @@ def make_variants(
     path = None if output is None else Path(output)
     if path:
         may_be_rerun = options.method == "rules" or _journal(path).exists()  # then `write_rows` compares the contents
-        check_output(path, overwrite or may_be_rerun, source)
+        check_output(path, overwrite or may_be_rerun, source, split=options.split)
     problems = problems_in(source, options)[: options.max_problems]
     if options.method == "rules":
         outcomes = [by_rule.vary(problem, options.num_variants, options.seed) for problem in problems]
