@@ -198,6 +198,7 @@ def test_select_keeps_the_types_of_columns(tmp_path):
     columns = {
         "tiny": pa.array([1, None, 3], pa.int8()),
         "single": pa.array([0.1, 0.2, 0.3], pa.float32()),
+        "view": pa.array(["a", None, "c"], pa.string_view()),
         "raw": pa.array([b"\xff", b"", b"a"]),
         "pairs": pa.array([[("a", 1)], [], None], pa.map_(pa.string(), pa.int16())),
         "when": pa.array([1, 2, 3], pa.timestamp("ns", "UTC")),

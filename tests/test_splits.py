@@ -32,7 +32,7 @@ def sizes(splits):
             [f"data/{name}-0000{n}-of-00002.parquet" for name in ("train", "test") for n in (0, 1)],
             {"train": 4, "test": 4},
         ),
-        (["a.jsonl", "b.jsonl"], {"train": 3, "test": 1}),
+        (["a.jsonl", "b_is_valid_or_not.jsonl"], {"train": 3, "test": 1}),
     ],
 )
 def test_a_folders_splits_follow_from_its_files_names(tmp_path, files, expected):

@@ -126,7 +126,7 @@ def test_a_workbook(tmp_path):
     assert read_rows(path) == ROWS
     assert read_table(path, "test").cells("answer") == ["7", "0.3", ""]
     with pd.ExcelWriter(path) as book:
-        for name, rows in (("Sheet1", ROWS), ("Notes", ROWS[:1])):
+        for name, rows in (("About", [{"by": "me"}]), ("Sheet1", ROWS), ("Notes", ROWS[:1])):
             pd.DataFrame(rows).to_excel(book, sheet_name=name, index=False)
     assert (read_rows(path), read_rows(path, "notes")) == (ROWS, ROWS[:1])
 

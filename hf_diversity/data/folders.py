@@ -24,6 +24,7 @@ _SHARD = re.compile(r"[-_.](\d+-of-\d+|0\d\d).*")
 def role_of(split: str) -> str | None:
     """TRAIN, TEST or VALIDATION, by the first word of the name that means one of them."""
     words = re.findall("[a-z]+", split.lower())
+    words[1:-2] = [word for word in words[1:-2] if word in (TRAIN, TEST)]  # not the `valid` of is_it_valid_or_not
     return next((role for word in words for role, keywords in KEYWORDS.items() if word in keywords), None)
 
 

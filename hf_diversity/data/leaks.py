@@ -23,6 +23,7 @@ MIN_CORE_WORDS = 6  # fewer words under two different instructions are two tasks
 LONG_WORDS = 12  # so many words do not end a longer sentence by chance
 MAX_INSTRUCTION_WORDS, MIN_INSTRUCTION_ROWS = 20, 3
 MAX_CUTS, ANCHOR_TOKENS = 4, 8
+MAX_ENDING = 2_000  # characters
 _BREAK = re.compile(
     r"""\n|(?<=[.?!:])\s|(?<=[.?!]["')])\s|(?<=[。।؟])|(?<=[^\x00-\x7f][?!:])|(?<=[.?!])(?=["'<\[]|[A-Z][a-z])"""
     r"""|(?<=\|>)|(?=<\|)|(?<=INST\])|(?=\[/INST)"""
@@ -93,8 +94,8 @@ def _sentences(text: str) -> Sentences:
 def _with_ending_apart(texts: list[str]) -> list[str]:
     """A sentence that was appended to prompts without a full stop starts at its capital letter."""
     backwards = {text[::-1] for text in texts if text}
-    shared = os.path.commonprefix(list(backwards))[::-1] if len(backwards) > 1 else ""  # noqa: RUF071
-    if not (ending := re.search(r"\s[A-Z][a-z]*,? \S.*[.?!:]\Z", shared, re.DOTALL)):
+    shared = os.path.commonprefix([*backwards] if len(backwards) > 1 else [])  # noqa: RUF071
+    if not (ending := re.search(r"\s[A-Z][a-z]*,? \S.*[.?!:]\Z", shared[:MAX_ENDING][::-1], re.DOTALL)):
         return texts
     return [text and f"{text.removesuffix(ending[0])}\n{ending[0]}" for text in texts]
 

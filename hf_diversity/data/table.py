@@ -48,12 +48,14 @@ class Table:
             return Table([blank if index is None else self.content[index] for index in indices], self.name)
         import pyarrow as pa
 
-        table = self.content.take(pa.array(indices, pa.int64()))
-        fields = [
-            field.with_nullable(field.nullable or bool(table[place].null_count))
-            for place, field in enumerate(table.schema)
+        places, schema = pa.array(indices, pa.int64()), self.content.schema
+        unviewed = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}  # Arrow takes no views
+        columns = [
+            column.cast(unviewed.get(str(column.type), column.type)).take(places).cast(column.type)
+            for column in self.content.columns
         ]
-        return Table(pa.table(table.columns, schema=pa.schema(fields, table.schema.metadata)), self.name)
+        fields = [field.with_nullable(field.nullable or bool(places.null_count)) for field in schema]
+        return Table(pa.table(columns, schema=pa.schema(fields, schema.metadata)), self.name)
 
     def with_column(self, name: str, cells: Sequence[Any]) -> "Table":
         """A column that is replaced keeps its type, if that holds the new cells."""

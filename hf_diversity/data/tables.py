@@ -15,7 +15,7 @@ from hf_diversity.core.options import InputError
 from hf_diversity.data import files, names
 from hf_diversity.data.folders import TRAIN, role_of, split_files
 from hf_diversity.data.json_files import WHOLE, checked
-from hf_diversity.data.names import listed, match_column
+from hf_diversity.data.names import USUAL, listed, match_column
 from hf_diversity.data.notes import note
 from hf_diversity.data.options import DataOptions
 from hf_diversity.data.table import Row, Table
@@ -139,8 +139,9 @@ def _readers(source: Any, options: DataOptions) -> dict[str, Callable[[], Table]
     if path and not path.is_dir():
         tables = files.read_file(path, options)
         if len(tables) > 1 and files.suffix_of(path, files.EXCEL) and not any(map(role_of, tables)):
-            note(f"{path} has the sheets {listed(tables)}; the first is read, unless --split names another")
-            tables[WHOLE] = next(iter(tables.values()))
+            sheet = max(tables, key=lambda name: bool(match_column(tables[name].columns, USUAL)))
+            note(f"{path} has the sheets {listed(tables)}; {sheet!r} is read, unless --split names another")
+            tables[WHOLE] = tables[sheet]
         return {split: functools.partial(tables.__getitem__, split) for split in tables}
     if path and (splits := split_files(path)):
         return {split: functools.partial(_read_shards, path, split, splits[split], options) for split in splits}
