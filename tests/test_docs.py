@@ -17,7 +17,7 @@ from hf_diversity import cli
 from hf_diversity.core.runs import Run
 from hf_diversity.data.tables import write_rows
 from hf_diversity.studies.data_diversity.mocks import write_tiny_model
-from hf_diversity.training.grid import run_config
+from hf_diversity.training.presets import run_config
 
 PAGES = [
     *ROOT.glob("*.md"),

@@ -1,15 +1,14 @@
-"""`hf-diversity plan`: pilots at several N, and what they advise."""
+"""`hf-diversity plan`: pilots, and what they advise."""
 
 import json
-import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from hf_diversity.cli.data import show
 from hf_diversity.cli.flags import Parser
 
 
 def plan(parser: Parser, arguments: Sequence[str]) -> None:
-    """Train short pilots at several N, and advise how to split a budget."""
+    """Race selections of your rows in short pilots, and write the one that spends a budget best."""
     from hf_diversity.curation.options import SelectOptions
     from hf_diversity.curation.pilots import SET_BY_PLAN, PlanOptions
     from hf_diversity.tasks.registry import TASKS
@@ -19,8 +18,13 @@ def plan(parser: Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("source", nargs="?", metavar="FILE", help="Your rows, or a Hub id. Default: circuits.")
     parser.add_argument("--json", action="store_true", help="Print the advice as JSON.")
     parser.names += ["json", *SET_BY_PLAN]
-    parser.add_flag("model", "The pretrained model to tune. Without it or a FILE, a decoder is trained from scratch.")
-    parser.add_flag("preset", "The settings to start from. Default: finetune, or from scratch traces.")
+    parser.add_flag("model", "A pretrained model to tune with LoRA. Default: a small decoder is trained from scratch.")
+    parser.add_flag("test", "The rows to score on. Default: usual rows and whole structures, held out of FILE.")
+    parser.add_flag("output", "The selected file. Default: selected.jsonl in output_dir, in FILE's format.")
+    parser.add_flag("overwrite", "Replace that file if it holds something else.")
+    parser.add_flag(
+        "preset", "The settings to start from. Default: finetune with --model; else scratch, or on circuits traces."
+    )
     parser.add_flag("config", "A YAML file of options. Flags win over it.")
     parser.add_options("the pilots", [PlanOptions])
     parser.add_options("the structures of a FILE", [SelectOptions])
@@ -36,13 +40,5 @@ def plan(parser: Parser, arguments: Sequence[str]) -> None:
     if as_json:
         print(json.dumps(advice.as_json()))
         return
-    lines = [f"\n{advice.table}\n", advice]
-    if "source" in options and advice.can_tell:
-        chosen = {name: value for name, value in options.items() if name in SelectOptions.model_fields}
-        lines.append(f"Next: {_select_command(options['source'], chosen | {'num_structures': advice.leader})}")
-    print(*lines, f"Report: {advice.report}", sep="\n")
-
-
-def _select_command(source: str, options: Mapping[str, Any]) -> str:
-    flags = (str(word) for name, value in options.items() for word in (f"--{name}", value))
-    return shlex.join(["hf-diversity", "select", source, *flags, "--output", "selected.jsonl"])
+    selected = f"Selected: {advice.output}\n" if hasattr(advice, "output") else ""
+    show(f"\n{advice.table}\n\n{advice}\n{selected}Report: {advice.report}")

@@ -1,142 +1,179 @@
-"""Pilots on a user's own rows: `select` makes each training set, and the fine-tuning task trains on it.
+"""Pilots on a user's own rows: what each round holds out, what each selection takes of the rest, and their runs.
 
-The held-out rows are set aside once, so no pilot trains on them, on a repeat of their questions or on a variant that
-is made of them. They are then dealt out among the seeds. Each seed thus sits its own test, and the spread over seeds
-includes the luck of the test rows.
+A round scores on two sets of its own: usual rows, drawn like the rest, and rows of structures that are held out whole.
+No pilot trains on a test prompt, on a repeat of one or on a variant of one. A user's test set replaces both sets.
 """
 
-import bisect
-import dataclasses
+import functools
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hf_diversity.core.digests import digest_of
 from hf_diversity.core.options import InputError
 from hf_diversity.core.seeds import stream
-from hf_diversity.curation.options import SelectOptions
-from hf_diversity.curation.pilots import WIDEST_RATIO, Pilots, PlanOptions, spread_counts
-from hf_diversity.curation.selection import choose
-from hf_diversity.curation.structures import StructureFunction, Structures, assign_structures
+from hf_diversity.curation.options import DEFAULT_BALANCE, SelectOptions
+from hf_diversity.curation.pilots import PlanOptions
+from hf_diversity.curation.race import RANDOM
+from hf_diversity.curation.selection import Selection, choose
+from hf_diversity.curation.structures import assign_structures
 from hf_diversity.data.duplicates import wording_of
 from hf_diversity.data.example import Example
 from hf_diversity.data.families import families_of
-from hf_diversity.data.folders import TEST
+from hf_diversity.data.folders import TRAIN
 from hf_diversity.data.formats import examples_of
 from hf_diversity.data.leaks import leaking_rows
 from hf_diversity.data.splits import tables_to_test_on
 from hf_diversity.data.table import Row
 from hf_diversity.data.tables import Source, name_of, read_table, write_rows
-from hf_diversity.structures.finder import Label
+from hf_diversity.training.config import RunConfig
 from hf_diversity.training.presets import run_config
 
-HELD_OUT_SHARE, MAX_ROWS_PER_SEED = 0.2, 250
-DATA = "data"
+USUAL, NOVEL = "test_usual", "test_novel"
+TEST_SIZE, HELD_OUT_SHARE = 250, 0.2  # rows of each kind in a round; the most that a round holds out, of each kind
+MAX_FITTED_ROWS, MAX_LENGTH = 20_000, 512  # of a pilot from scratch
+STRATEGIES = ((DEFAULT_BALANCE, "diverse"), (DEFAULT_BALANCE, "random"), (1, "diverse"), (0, "diverse"))
+
+
+class Round(NamedTuple):
+    tests: dict[str, list[Example]]
+    excluded: frozenset[int]
+    """The rows that no pilot of the round may train on."""
 
 
 class TablePilots:
-    """`training` holds the options of `select` and of a fine-tuning run. Building this writes nothing."""
+    """`options` are those of `select` and of a run. Building this writes nothing."""
 
-    def __init__(
-        self, source: Source, options: PlanOptions, training: dict[str, Any], structure: StructureFunction | None
-    ) -> None:
-        self.options, self.name = options, name_of(source)
-        self.training: dict[str, Any] = training | {"budget": options.budget, "structure": structure}
+    def __init__(self, source: Source, test: "Source | None", wishes: PlanOptions, options: dict[str, Any]) -> None:
+        self.wishes, self.name, self.training = wishes, name_of(source), options | {"budget": wishes.budget}
         self.selecting = SelectOptions.take(self.training)
         self.table = read_table(source, self.selecting.split, self.selecting)
-        examples = examples_of(self.table, self.selecting)
-        self.tests = self._hold_out(examples)
-        self.held = [example.prompt for test in self.tests for example in test]
-        prompts = [example.prompt for example in examples]
-        families = families_of(self.table, prompts)
-        leaking = {families[row] for row in leaking_rows(prompts, self.held)}
-        is_held = [family in leaking for family in families]
-        self.structures = _without(assign_structures(self.table, self.selecting), is_held)
-        self.training_sets = {
-            count: [self._select(count, seed) for seed in options.seeds]
-            for count in options.given_counts() or self._counts()
-        }
+        self.examples = examples_of(self.table, self.selecting)
+        self.structures = assign_structures(self.table, self.selecting)
+        tables = {} if test is None else tables_to_test_on(test, self.selecting)
+        self.given_tests = {name: examples_of(table, self.selecting) for name, table in tables.items()}
+        self.leaks = self._leaks([example for split in self.given_tests.values() for example in split])
+        self.round = functools.cache(self._hold_out)
+        self.selections = {RANDOM: None} | _strategies(self.selecting, wishes)
+        """By name, the options of `select` that make each. The second is the default."""
+        for name in self.selections:  # a budget that cannot be filled is refused before any work
+            self.training_set(
+                name, wishes.seed, wishes.budget if name != RANDOM else max([wishes.budget, *wishes.curve_budgets])
+            )
+
+    @property
+    def default(self) -> str:
+        return list(self.selections)[1]
 
     @property
     def identity(self) -> str:
         """Changes with whatever the pilots' training depends on."""
-        settings = sorted(self.training.items()), self.options.seed, self.options.pilot_share
-        training_sets = {count: list(map(_cells, sets)) for count, sets in self.training_sets.items()}
-        return digest_of([[training_sets, list(map(_cells, self.tests)), settings]])
+        settings = sorted(self.training.items()), self.wishes.budget, self.wishes.seed, self.wishes.pilot_share
+        return digest_of([self.examples, self.structures.of_rows, self.given_tests, self.wishes.test_size, settings], 8)
 
-    def write(self, folder: Path) -> Pilots:
-        def config(count: int, place: int, **changes: Any) -> Any:
-            seed = self.options.seeds[place]
-            files = {
-                "dataset": _write(folder, f"train-n{count}-seed{seed}", self.training_sets[count][place]),
-                "test_dataset": _write(folder, f"test-seed{seed}", self.tests[place]),
-            }
-            return run_config(**self.training | files | changes, seed=seed)
+    def select(self, name: str, seed: int, budget: int, round_: Round | None = None) -> Selection:
+        """From the rows that a round leaves or, without one, from all but the leaks of the user's test set."""
+        tests, excluded = round_ or (self.given_tests, self.leaks)
+        plain = {"top_up": False, "variants": None} if name == RANDOM else {}
+        options = self.selecting.model_copy(
+            update={"budget": budget, "seed": seed} | plain | (self.selections[name] or {})
+        )
+        banned = [example.prompt for split in tests.values() for example in split]
+        return choose(self.table, self.structures, options, banned, excluded, at_random=name == RANDOM)
 
-        short = self.options.shortened(config(min(self.training_sets), 0))
-        places = range(self.options.num_seeds)
-        configs = {count: [config(count, place, **short) for place in places] for count in self.training_sets}
-        return Pilots(configs, TEST, f"{sum(map(len, self.tests)):,} held-out rows, dealt out among the seeds")
-
-    def _hold_out(self, problems: Sequence[Example]) -> list[list[Example]]:
-        test, size = self.training.pop("test_dataset", None), self.options.test_size
-        if test is not None:
-            tables = tables_to_test_on(test, self.selecting).values()
-            problems = [example for table in tables for example in examples_of(table, self.selecting)]
-        distinct = list({wording_of(problem.prompt): problem for problem in problems}.values())
-        num_seeds, share = self.options.num_seeds, HELD_OUT_SHARE if test is None else 1
-        size = size or max(1, min(MAX_ROWS_PER_SEED, int(share * len(distinct) / num_seeds)))
-        if size * num_seeds > len(distinct):
-            raise InputError(
-                f"num_seeds={num_seeds} with test_size={size} needs {size * num_seeds} held-out questions, but there "
-                f"are {len(distinct)}; lower either"
-            )
-        order = stream(0, "plan", "held out").permutation(len(distinct))[: size * num_seeds]
-        return [[distinct[index] for index in hand] for hand in order.reshape(num_seeds, size)]
-
-    def _counts(self) -> list[int]:
-        def can_fill(count: int) -> bool:
-            try:
-                return all(self._select(count, seed) for seed in self.options.seeds)
-            except InputError:
-                return False
-
-        most = min(self.options.budget, len(self.structures.groups))
-        self._select(most, self.options.seed)  # if this cannot fill the budget, nothing can
-        counts = range(max(1, most // WIDEST_RATIO), most + 1)
-        allowed = counts[bisect.bisect(counts, False, key=can_fill) :]
-        if len(allowed) < 2:
-            raise InputError(
-                f"only num_structures={most} can fill budget={self.options.budget}, so there is nothing to compare; "
-                "lower the budget, set top_up, or tell structures apart in another way"
-            )
-        return spread_counts(allowed, self.options.num_pilots)
-
-    def _select(self, count: int, seed: int) -> list[Example]:
-        wanted = self.selecting.model_copy(update={"num_structures": count, "seed": seed})
+    def training_set(self, name: str, seed: int, budget: int) -> list[Example]:
+        round_ = self.round(seed)
         try:
-            table = choose(self.table, self.structures, wanted, self.held).table
+            return examples_of(self.select(name, seed, budget, round_).table, self.selecting)
         except InputError as error:
-            raise InputError(f"with {sum(map(len, self.tests))} questions held out, {error}") from None
-        return examples_of(table, self.selecting)
+            raise InputError(f"with {len(round_.excluded):,} rows held out for the pilots' tests, {error}") from None
+
+    def config(self, name: str, seed: int, budget: int, folder: Path) -> RunConfig:
+        """Writes the pilot's rows."""
+        splits = {TRAIN: self.training_set(name, seed, budget), **self.round(seed).tests}
+        data = (folder / "data" / f"seed{seed}-{digest_of(splits, 8)}").resolve()
+        for split, examples in splits.items():
+            write_rows(data / f"{split}.jsonl", list(map(_row, examples)))
+        options = {"long_rows": "skip"} | self.training | {"dataset": data, "seed": seed}
+        if not (full := run_config(pretrained=self._is_pretrained, **options)).is_pretrained:
+            options = {"max_length": MAX_LENGTH, "tokenizer_name": self._tokenizer(folder)} | options
+        return run_config(pretrained=full.is_pretrained, **options | self.wishes.shortened(full))
+
+    @property
+    def _is_pretrained(self) -> bool | None:
+        return None if "preset" in self.training else "model_name_or_path" in self.training
+
+    def _tokenizer(self, folder: Path) -> Path:
+        """One for all pilots, so that their losses can be compared and their models stacked."""
+        examples = self.examples[:: -(-len(self.examples) // MAX_FITTED_ROWS)]
+        if not ((path := (folder / f"tokenizer-{digest_of(examples, 8)}").resolve()) / "tokenizer.json").exists():
+            from hf_diversity.tasks.word_tokenizer import fit_tokenizer
+
+            fit_tokenizer(examples).save_pretrained(path)
+        return path
+
+    def _hold_out(self, seed: int) -> Round:
+        size, rng = self.wishes.test_size or TEST_SIZE, stream(seed, "plan", "held out")
+        if self.given_tests:
+            picks = {name: rng.permutation(len(split))[:size] for name, split in self.given_tests.items()}
+            return Round(
+                {name: [self.given_tests[name][row] for row in rows] for name, rows in picks.items()}, self.leaks
+            )
+        room = int(HELD_OUT_SHARE * len(self.examples))
+        if self.selecting.budget_unit == "rows" and not self.selecting.top_up:
+            room = min(room, (len(self.examples) - self.wishes.budget) // 3)
+        if room < 1:
+            raise InputError(
+                f"budget={self.wishes.budget} leaves nothing to choose or to test on, as {self.name} has "
+                f"{len(self.examples):,} rows; lower it"
+            )
+        novel = self._novel_groups(rng, room)
+        held = {row for group in novel for row in group}
+        candidates = {
+            USUAL: [row for row in rng.permutation(len(self.examples)).tolist() if row not in held][:room],
+            NOVEL: [row for turn in itertools.zip_longest(*novel) for row in turn if row is not None],
+        }
+        tests = {
+            name: _distinct([self.examples[row] for row in rows], size) for name, rows in candidates.items() if rows
+        }
+        return Round(tests, self._leaks([example for split in tests.values() for example in split]) | held)
+
+    def _novel_groups(self, rng: Any, room: int) -> list[list[int]]:
+        """The rows of a fifth of the structures, as far as `room` allows."""
+        groups, chosen = list(self.structures.groups.values()), []
+        for index in rng.permutation(len(groups))[: int(HELD_OUT_SHARE * len(groups))]:
+            if len(groups[index]) <= room:
+                chosen.append(rng.permutation(groups[index]).tolist())
+                room -= len(groups[index])
+        return chosen
+
+    def _leaks(self, tests: Sequence[Example]) -> frozenset[int]:
+        """The rows that hold a test prompt, with their families."""
+        if not tests:
+            return frozenset()
+        rows = leaking_rows(self.structures.texts, [example.prompt for example in tests])
+        leaking = {self._families[row] for row in rows}
+        return frozenset(row for row, family in enumerate(self._families) if family in leaking)
+
+    @functools.cached_property
+    def _families(self) -> Sequence[Any]:
+        return families_of(self.table, self.structures.texts)
 
 
-def _without(structures: Structures, is_held: Sequence[bool]) -> Structures:
-    """`select` passes over rows without a structure. The rows keep their places, by which variants name them."""
-    pairs = zip(structures.labels, is_held, strict=True)
-    return dataclasses.replace(structures, labels=[Label(reason="held out") if held else each for each, held in pairs])
+def _strategies(given: SelectOptions, wishes: PlanOptions) -> dict[str, dict[str, Any]]:
+    """A balance or a pick that the user gave holds for every selection."""
+    fixed = {name: value for name in ("balance", "pick") if (value := getattr(given, name)) is not None}
+    strategies: list[dict[str, Any]] = [{"num_structures": count} for count in reversed(wishes.given_counts())]
+    strategies = [each | fixed for each in strategies or ({"balance": b, "pick": pick} for b, pick in STRATEGIES)]
+    return {" ".join(f"--{name} {value}" for name, value in each.items()): each for each in strategies}
+
+
+def _distinct(examples: Sequence[Example], size: int) -> list[Example]:
+    return list({wording_of(example.prompt): example for example in examples[: 4 * size]}.values())[:size]
 
 
 def _row(example: Example) -> Row:
     if example.messages:
         return {"messages": [message._asdict() for message in example.messages], "answer": example.reference}
     return {"prompt": example.prompt, "completion": example.completion, "answer": example.reference}
-
-
-def _cells(examples: Sequence[Example]) -> list[list[Any]]:
-    return [list(_row(example).values()) for example in examples]
-
-
-def _write(folder: Path, stem: str, examples: Sequence[Example]) -> str:
-    write_rows(path := folder / DATA / f"{stem}-{digest_of([_cells(examples)])[:8]}.jsonl", list(map(_row, examples)))
-    return str(path.resolve())

@@ -27,28 +27,34 @@ def _read_counts(given: Any) -> Any:
 class PlanOptions(Options):
     budget: int = Field(ge=4)
     """K, the number of training rows that you can afford."""
+    other_budgets: Annotated[list[PositiveInt], BeforeValidator(_read_counts)] | None = None
+    """For a file: also train the best selection and a random sample at these budgets, for the figure."""
     num_structures: Annotated[list[PositiveInt], BeforeValidator(_read_counts)] | None = None
-    """The N to try. Default: num_pilots values, spread over what the budget and the data allow."""
+    """The N to try. Default: on circuits, num_pilots values; for a file, four selections by balance and pick."""
     num_pilots: int = Field(5, ge=2, le=50)
-    """How many N to try."""
+    """How many N to try on circuits."""
     num_seeds: int = Field(4, ge=2, le=100)
-    """The pilots at each N. More of them narrow the interval."""
+    """The pilots at each N or, for a file, the most rounds. More of them narrow the interval."""
     seed: int = Field(0, ge=0)
     """The first of those seeds."""
     pilot_share: float | None = Field(None, gt=0, le=1)
     """A pilot's steps, as a share of those of the full run that the other options describe. Default: 0.5 for a
     pretrained model, and 0.75 from scratch, where half a run ends before the task is learnt."""
     test_size: int | None = Field(None, ge=1)
-    """The held-out rows of each seed. Default for a file: a fifth of it in all, and at most 250 a seed."""
+    """The held-out rows of each seed. Default for a file: 250 of each kind, if it can spare them."""
     metric: str | None = None
-    """The held-out score that decides. Default: acc_answer for a pretrained model, which also has loss; from scratch,
-    acc_trace, or acc_answer."""
+    """The held-out score that decides. Default: acc_answer, or loss if nothing is learnt; on circuits from scratch,
+    acc_trace."""
     confidence: float = Field(0.9, gt=0.5, lt=1)
-    """The probability that the interval holds the best of the N that were tried."""
+    """The level of the interval."""
 
     @property
     def seeds(self) -> range:
         return range(self.seed, self.seed + self.num_seeds)
+
+    @property
+    def curve_budgets(self) -> list[int]:
+        return sorted(set(self.other_budgets or ()) - {self.budget})
 
     def given_counts(self) -> list[int]:
         counts = sorted(set(self.num_structures or ()))
@@ -64,8 +70,8 @@ class PlanOptions(Options):
         steps, warmup = (math.ceil(share * count) for count in (full.max_steps, full.warmup_steps))
         return {"max_steps": steps, "warmup_steps": warmup, "num_evals": 1}
 
-    def metric_for(self, config: RunConfig) -> str:
-        known = METRICS.get(config.options["task"], TUNING_METRICS)
+    def metric_for(self, task: str) -> str:
+        known = METRICS.get(task, TUNING_METRICS)
         if self.metric and self.metric not in known:
             raise InputError(f"metric={self.metric!r} is not scored by these pilots; use {' or '.join(known)}")
         return self.metric or known[0]

@@ -94,23 +94,28 @@ def choose(
     options: SelectOptions,
     banned: Sequence[str] = (),
     exclude: Collection[int] = (),
+    at_random: bool = False,
 ) -> Selection:
     """`select` for rows whose structures are known, so that many selections can share that work.
 
-    No variant has one of the `banned` prompts, and no row is one of `exclude`.
+    No variant has one of the `banned` prompts, and no row is one of `exclude`. `at_random` is the baseline to beat.
     """
     top_up = TopUp(table, structures, options, banned) if options.top_up else None
     costs = _count_tokens(structures.examples, options.tokenizer_name) if options.budget_unit == "tokens" else None
     with tqdm(desc="Selecting", total=options.budget, unit=options.budget_unit[:-1], delay=1, disable=None) as bar:
-        choices = structures.pool.select(
-            options.budget,
-            *options.strategy,
-            options.seed,
-            exclude=exclude,
-            costs=costs,
-            num_structures=options.num_structures,
-            refill=(lambda rows: _variants(top_up, rows)) if top_up else None,
-            advance=bar.update,
+        choices = (
+            structures.pool.sample(options.budget, options.seed, exclude=exclude, costs=costs)
+            if at_random
+            else structures.pool.select(
+                options.budget,
+                *options.strategy,
+                options.seed,
+                exclude=exclude,
+                costs=costs,
+                num_structures=options.num_structures,
+                refill=(lambda rows: _variants(top_up, rows)) if top_up else None,
+                advance=bar.update,
+            )
         )
     _check_spent(choices, costs, structures, options, exclude)
     choices.sort(key=lambda choice: (choice.row, choice.variant is not None))

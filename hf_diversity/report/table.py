@@ -80,6 +80,12 @@ def spread(values: Float[np.ndarray, " seed"], ranges: bool = True, style: str =
     return f"{mean} ({values.min():{style}} to {values.max():{style}})" if ranges and len(values) > 1 else mean
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def run_warnings(runs: Sequence[Run]) -> list[str]:
     """Name the runs that did not finish."""
     warnings = []

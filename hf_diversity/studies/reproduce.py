@@ -20,7 +20,7 @@ from hf_diversity.core.options import InputError, unknown
 from hf_diversity.core.runs import Run
 from hf_diversity.report.build import provenance
 from hf_diversity.report.page import Block, Notice, Page, Section, write_page
-from hf_diversity.report.table import run_warnings
+from hf_diversity.report.table import duration, run_warnings
 from hf_diversity.studies.options import PAPERS, ReproduceOptions
 from hf_diversity.studies.results import Analysis, Missing, Results
 from hf_diversity.studies.study import Paper, Study
@@ -149,9 +149,9 @@ class Reproduction:
         num_runs = sum(not self.runs[name][config].has_ended for name, configs in grids.items() for config in configs)
         jobs = self._unanalysed(studies)
         analysing = sum(analysis.seconds for analysis, _ in jobs)
-        work = f"about {_duration(training)} to train {num_runs} runs" if grids else "nothing to train"
+        work = f"about {duration(training)} to train {num_runs} runs" if grids else "nothing to train"
         if jobs:
-            work += f", and up to about {_duration(analysing)} for {len(jobs)} analyses"
+            work += f", and up to about {duration(analysing)} for {len(jobs)} analyses"
         return f"{self.name} at scale {self.options.scale}, in {self.folder}: {work}."
 
     def _shortfall(self, study: Study) -> str | None:
@@ -208,9 +208,3 @@ def _drawn(figure: Callable[[Results], Block], results: Results) -> Block:
         return figure(results)
     except Missing as error:
         return Notice(f"A figure is left out, because {error}.")
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

@@ -1,5 +1,6 @@
 """Tasks whose examples come from files: a user's own table, and GSM8K."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,6 +38,8 @@ class TableTask(FromFiles, DataOptions):
     """Your own rows: a file, a folder of splits, or a Hub id. `hf-diversity preview` shows how they are read."""
     test_dataset: str | None = None
     """The rows to score on. Default: the dataset's test splits, or else a tenth of its prompts, held out."""
+    tokenizer_name: str | None = None
+    """For a model from scratch: a tokenizer's folder or Hub id. Default: one that is fitted to the training rows."""
 
     def splits(self) -> Splits:
         from hf_diversity.data.splits import read_splits
@@ -44,6 +47,15 @@ class TableTask(FromFiles, DataOptions):
         if not self.dataset:
             raise InputError("task='table' needs a dataset; give a file or a Hub id as --dataset")
         return read_splits(self.dataset, self.test_dataset, DataOptions.take(dict(self)), self.test_size)
+
+    def tokenizer(self, examples: Sequence[Example]) -> Any:
+        if not self.tokenizer_name:
+            return super().tokenizer(examples)
+        from transformers import AutoTokenizer
+
+        from hf_diversity.models.pretrained import Source
+
+        return Source.of(self.tokenizer_name).load(AutoTokenizer)
 
     @model_validator(mode="after")
     def _note_data(self) -> Self:

@@ -49,6 +49,8 @@ class RunConfig:
         training.settle(data_seed=data_seed, num_train_epochs=None)
         if getattr(model, "model_type", None) == "bert" and kind.DEFAULTS.get("model_type") != "bert":
             raise InputError(f"model_type=bert is the encoder of task classify; give {task_name(kind)} a causal one")
+        if is_pretrained and options.get("tokenizer_name"):
+            raise InputError("tokenizer_name is for a model from scratch, and this one has its own; leave it out")
         return cls(task, model, training)
 
     def __getattr__(self, name: str) -> Any:
@@ -91,8 +93,8 @@ class RunConfig:
     @cached_property
     def identity(self) -> Identity:
         paths = {"init_from": self.start_from, "model_type": getattr(self.model, "config_file", None)}
-        if self.is_pretrained:
-            paths["model_name_or_path"] = Path(self.model_name_or_path).expanduser()
+        for name in ("model_name_or_path", "tokenizer_name"):
+            paths[name] = (given := self.options.get(name)) and Path(given).expanduser()
         inputs = {
             name: digest_of_files(model_files(path) if path.is_dir() else [path])
             for name, path in paths.items()
