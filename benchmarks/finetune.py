@@ -22,18 +22,23 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
-from hf_diversity.training.finetuning import fused_lora, generation, loading, memory
-from hf_diversity.training.finetuning.options import CircuitsFinetune
-from hf_diversity.training.finetuning.rows import Row, rows_of_step
-from hf_diversity.training.finetuning.team import Team
-from hf_diversity.training.finetuning.trainer import TuningTrainer
-from hf_diversity.training.finetuning.tuning import Tuning
 from tokenizers import Tokenizer, models
 from transformers import AutoModelForCausalLM, GPT2Config, MistralConfig, PreTrainedTokenizerFast, TrainerCallback
 
+from hf_diversity import Task
 from hf_diversity.core.runs import Run
-from hf_diversity.training.options import RecipeLaunch
-from hf_diversity.training.trainer import training_arguments
+from hf_diversity.data import collation
+from hf_diversity.data.tokenization import Row
+from hf_diversity.evaluation import generation
+from hf_diversity.models import fused_lora, memory, pretrained
+from hf_diversity.models.precision import keep_logits_in_float32
+from hf_diversity.tasks.tokens import Tokens, epoch_order
+from hf_diversity.training.assembly import compute_dtype
+from hf_diversity.training.config import RunConfig
+from hf_diversity.training.options import Launch, RecipeLaunch
+from hf_diversity.training.predictor import SinglePredictor
+from hf_diversity.training.single_learner import SingleLearner
+from hf_diversity.training.trainer import FastTrainer, training_arguments
 
 END = 2
 GPT2 = functools.partial(
@@ -56,6 +61,39 @@ TRL_SETTINGS: dict[str, dict[str, Any]] = {
 }
 
 
+class GivenRows(Tokens):
+    def __init__(self, rows: Sequence[Row]) -> None:
+        super().__init__()
+        self.given, self.longest = rows, max(len(row.tokens) for row in rows)
+
+    def picks(self, start: int, stop: int) -> list[Row]:
+        return [self.given[index] for index in epoch_order(start, stop, len(self.given), 0, "order")]
+
+    def rows(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        return collation.pad(self.picks(start, stop))
+
+    @classmethod
+    def evaluate(cls, members: Any, models: Any) -> Any:
+        raise NotImplementedError("scoring is timed apart")
+
+
+class StepsOnly:
+    """A lifecycle that neither scores nor saves."""
+
+    start, live = 0, True
+
+    def __init__(self, learner: SingleLearner) -> None:
+        self.learner = learner
+
+    def begin(self) -> None: ...
+
+    def after_step(self, step: int, losses: torch.Tensor) -> list[Any]:
+        return []
+
+    def training_losses(self, step: int) -> list[float]:
+        return [float("nan")]
+
+
 class Bench:
     def __init__(self, shape: str, options: argparse.Namespace) -> None:
         self.shape, self.options, self.device = shape, options, torch.device(options.device)
@@ -64,7 +102,7 @@ class Bench:
         torch.manual_seed(0)
         with self.device:
             self.base = AutoModelForCausalLM.from_config(
-                SHAPES[shape](), dtype=memory.compute_dtype(self.device)
+                SHAPES[shape](), dtype=compute_dtype(Launch(), self.device)
             ).eval()
         self.rows = self._draw_rows(2_000)
 
@@ -77,22 +115,30 @@ class Bench:
         draw = functools.partial(random.integers, END + 1, self.base.config.vocab_size)
         return [Row([*map(int, draw(size=(prompt + answer,))), END], int(prompt)) for prompt, answer in lengths]
 
-    def config(self, num_steps: int = 1) -> CircuitsFinetune:
-        return CircuitsFinetune(max_steps=num_steps, batch_size=self.options.batch_size)
+    def config(self, num_steps: int = 1) -> RunConfig:
+        sizes = {"max_steps": num_steps, "batch_size": self.options.batch_size}
+        return RunConfig.of(Task, {"model_name_or_path": self.shape, **sizes})
 
     def adapted(self, fast: bool, moved: bool = False) -> Any:
         """A new adapter changes nothing and has no gradient in half its weights, unless it is `moved`."""
-        model = loading.with_adapter(loading.copy_of(self.base, share_weights=True), self.config())
+        model = pretrained.with_adapter(pretrained.copy_of(self.base), self.config().model, 0)
         torch.manual_seed(1)
         for name, weight in model.named_parameters():
             if moved and "lora_B" in name:
                 torch.nn.init.normal_(weight, std=0.002)
         if fast:
             fused_lora.make_fast(model)
+            keep_logits_in_float32(model, self.base.dtype)
         return model
 
+    def learner(self, model: Any, num_steps: int = 1) -> SingleLearner:
+        tokens, dtype = GivenRows(self.rows), self.base.dtype
+        max_tokens = memory.fit_training(model, tokens.longest, self.device, dtype)
+        return SingleLearner(self.config(num_steps), SinglePredictor(model, tokens, self.device, dtype), max_tokens, {})
+
     def steps(self, count: int) -> list[list[Row]]:
-        return [rows_of_step(self.rows, step, self.options.batch_size, 0) for step in range(count)]
+        size = self.options.batch_size
+        return [GivenRows(self.rows).picks(step * size, (step + 1) * size) for step in range(count)]
 
     def now(self) -> float:
         if self.device.type == "cuda":
@@ -137,10 +183,10 @@ class Bench:
         return f"{whole:,.1f} tokens/s ({late:,.1f} in the second half) | mean loss of {num_steps} steps {loss:.4f}"
 
     def train_ours(self, num_steps: int, folder: str) -> str:
-        config = self.config(num_steps)
-        args = training_arguments(config, Run(Path(folder)), RecipeLaunch(use_cpu=self.device.type == "cpu"))
-        tuning = Tuning(config, self.adapted(fast=True), self.rows, Team(self.device))
-        return self.time_trainer(TuningTrainer(tuning, args, disable_tqdm=True), num_steps)
+        launch = RecipeLaunch(use_cpu=self.device.type == "cpu", disable_tqdm=True)
+        args = training_arguments(self.config(num_steps), Run(Path(folder)), launch)
+        lifecycle: Any = StepsOnly(self.learner(self.adapted(fast=True), num_steps))
+        return self.time_trainer(FastTrainer(lifecycle, args, launch), num_steps)
 
     def train_trl(self, num_steps: int, folder: str, bf16_adapter: bool = False, **settings: Any) -> str:
         import datasets
@@ -151,7 +197,7 @@ class Bench:
         if self.device.type == "cpu":
             settings |= {"use_cpu": True}
         rows = [row for rows in self.steps(num_steps) for row in rows]
-        masks = [[0] * row.prompt_length + [1] * len(row.labels) for row in rows]
+        masks = [[0] * row.prompt_length + [1] * (len(row.tokens) - row.prompt_length) for row in rows]
         dataset = datasets.Dataset.from_dict({"input_ids": [row.tokens for row in rows], "completion_mask": masks})
         words = Tokenizer(models.WordLevel({"<pad>": 0, "<unk>": 1, "</s>": END}, "<unk>"))
         args = SFTConfig(
@@ -177,17 +223,19 @@ class Bench:
         """The fast path's loss and gradient against the plain path's, on the second of two steps."""
         results = []
         for fast in (False, True):
-            tuning = Tuning(self.config(), self.adapted(fast, moved=True), self.rows, Team(self.device))
-            losses = [float(tuning.gradients.compute(rows[:4])) for rows in self.steps(2)]
-            results.append((losses[-1], tuning.gradients.flat))
+            learner = self.learner(self.adapted(fast, moved=True))
+            losses = [float(learner.backward(learner.draw(start, start + 4), 1)) for start in (0, 4)]
+            results.append((losses[-1], learner.flat))
         (plain_loss, plain), (fast_loss, fast_grad) = results
         error = (fast_grad - plain).norm() / plain.norm()
         return f"loss {fast_loss:.5f} against {plain_loss:.5f} | relative error of the gradient {error:.1e}"
 
     def completions(self, count: int) -> list[generation.Completion]:
-        limit = max(len(row.labels) for row in self.rows[: self.options.problems])
+        limit = max(len(row.tokens) - row.prompt_length for row in self.rows[: self.options.problems])
         return [
-            generation.Completion(row.prompt, limit, {END}, functools.partial(_is_as_long, len(row.labels)))
+            generation.Completion(
+                row.prompt, limit, {END}, functools.partial(_is_as_long, len(row.tokens) - row.prompt_length)
+            )
             for row in self.rows[:count]
         ]
 

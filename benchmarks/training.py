@@ -4,10 +4,12 @@
 
 All three train the same model on the same rows. The stock Trainer reads them ready-made from memory, and pads each
 batch only to its longest row. Timing starts after a warm-up and leaves evaluation out, which is reported apart.
+With OMP_NUM_THREADS=1 it counts processor time, which suits a busy machine.
 """
 
 import functools
 import itertools
+import os
 import statistics
 import tempfile
 import time
@@ -17,17 +19,20 @@ from pathlib import Path
 import joblib
 import torch
 import transformers
-from hf_diversity.training.loop import StackTrainer
-from hf_diversity.training.task import evaluation_steps, task_of
 from torch.utils.flop_counter import FlopCounterMode
 
 from hf_diversity.cli.flags import Parser
 from hf_diversity.core.runs import Run
+from hf_diversity.data.collation import as_tensors, lengths_of
+from hf_diversity.tasks.registry import TASKS
 from hf_diversity.training import hardware
-from hf_diversity.training.grid import TASKS, run_config
+from hf_diversity.training.assembly import Placement, new_learner, scratch_model, tokens_of
+from hf_diversity.training.config import ALL_BUT_TASKS
+from hf_diversity.training.lifecycle import evaluation_steps
 from hf_diversity.training.options import Launch, RecipeLaunch
+from hf_diversity.training.presets import run_config
 from hf_diversity.training.stack import Stack
-from hf_diversity.training.trainer import FastTrainer
+from hf_diversity.training.trainer import new_trainer, training_arguments
 
 ON_GPU = torch.cuda.is_available()
 NUM_LAPS = 6  # the first warms up
@@ -55,30 +60,30 @@ class Stopwatch(transformers.TrainerCallback):
 def now():
     if ON_GPU:
         torch.cuda.synchronize()
-    return time.perf_counter()
+    return time.process_time() if os.environ.get("OMP_NUM_THREADS") == "1" else time.perf_counter()
 
 
 def floor(config):
     """The step's matrix products, at the rate of one large product. Attention is counted as nothing."""
-    task, square = task_of(config), torch.randn(2_048, 2_048)
-    batch = {name: torch.from_numpy(rows)[None] for name, rows in task.rows(0, config.batch_size).items()}
+    tokens, square = tokens_of(config, Launch()), torch.randn(2_048, 2_048)
+    batch = {name: rows[None] for name, rows in as_tensors(tokens.rows(0, config.batch_size)).items()}
     with FlopCounterMode(display=False) as counter:
-        Stack([task.new_model()], torch.device("cpu")).gradients(batch, 0)
+        Stack([scratch_model(config, tokens)], torch.device("cpu")).gradients(batch, 0)
     rate = 2 * len(square) ** 3 / min(timeit.repeat(lambda: square @ square, number=1))
     return counter.get_total_flops() / rate * 1e3
 
 
 def stock(config, folder, watch):
-    task = task_of(config)
-    columns = {name: torch.from_numpy(rows) for name, rows in task.rows(0, watch.num_steps * config.batch_size).items()}
-    input_ids, padding = columns["input_ids"].long(), task.tokenizer().pad_token_id
-    labels = columns.get("labels", input_ids).long()
+    tokens = tokens_of(config, Launch())
+    columns = as_tensors(tokens.rows(0, watch.num_steps * config.batch_size))
+    input_ids, labels = columns["input_ids"].long(), columns.get("labels", columns["input_ids"]).long()
+    lengths = lengths_of(columns) if labels.ndim == 2 else (input_ids != tokens.tokenizer.pad_token_id).sum(1)
 
     def collate(picks):
         batch = {"input_ids": input_ids[picks], "labels": labels[picks]}
-        if padding is not None:
-            batch["attention_mask"] = batch["input_ids"] != padding
-            longest = batch["attention_mask"].sum(1).max()
+        if "labels" in columns:
+            batch["attention_mask"] = torch.arange(input_ids.shape[1]) < lengths[picks, None]
+            longest = lengths[picks].max()
             batch = {name: rows[:, :longest].contiguous() if rows.ndim == 2 else rows for name, rows in batch.items()}
         return batch
 
@@ -92,27 +97,31 @@ def stock(config, folder, watch):
         disable_tqdm=True,
         use_cpu=not ON_GPU,
     )
-    trainer = transformers.Trainer(task.new_model(), args, collate, range(len(input_ids)), callbacks=[watch])
+    trainer = transformers.Trainer(
+        scratch_model(config, tokens), args, collate, range(len(input_ids)), callbacks=[watch]
+    )
     trainer.remove_callback(transformers.PrinterCallback)
     trainer.train()
     return watch.milliseconds
 
 
 def recipe(config, folder, watch):
-    config = config.model_copy(update={"num_evals": 1})
-    trainer = FastTrainer(task_of(config), Run(Path(folder)), RecipeLaunch(disable_tqdm=True, save_steps=10**9))
+    config, run = config.with_training(num_evals=1), Run(Path(folder))
+    launch = RecipeLaunch(disable_tqdm=True, save_steps=10**9)
+    trainer = new_trainer(config, run, launch, training_arguments(config, run, launch))
     trainer.add_callback(watch)
     trainer.train()
-    return watch.milliseconds, evaluation_milliseconds([trainer.task], trainer.stack)
+    return watch.milliseconds, evaluation_milliseconds(trainer.lifecycle.learner)
 
 
 def stack(config, seeds, watch):
-    tasks = [task_of(config.model_copy(update={"seed": seed})) for seed in seeds]
-    trainer = StackTrainer(tasks, Launch(), config.max_steps)
-    for step, batch in enumerate(trainer.batches(0, watch.num_steps), 1):
-        trainer.step(batch, step)
+    options = {name: value for name, value in config.options.items() if name != "data_seed"}
+    configs = [run_config("none", **options | {"seed": seed}) for seed in seeds]
+    learner = new_learner(configs, [None] * len(configs), Launch(), Placement(hardware.choose_device(False)))
+    for step, batch in enumerate(learner.batches(0, watch.num_steps), 1):
+        learner.step(batch, step)
         watch.mark(step)
-    return watch.milliseconds / len(tasks), evaluation_milliseconds(tasks, trainer.stack) / len(tasks)
+    return watch.milliseconds / len(configs), evaluation_milliseconds(learner) / len(configs)
 
 
 def worker(config, seed, watch):
@@ -129,10 +138,10 @@ def sweep(config, num_runs, watch):
     return [statistics.mean(column) / cores for column in zip(*timings, strict=True)]
 
 
-def evaluation_milliseconds(tasks, stack):
-    tasks[0].score(tasks, stack)
+def evaluation_milliseconds(learner):
+    learner.evaluate(1)
     began = now()
-    tasks[0].score(tasks, stack)
+    learner.evaluate(1)
     return (now() - began) * 1e3
 
 
@@ -141,7 +150,7 @@ def main():
     parser.add_flag("preset", "Default: paper.")
     parser.add_flag("runs", "Runs in the GPU's stack. Default: 81.")
     parser.add_flag("lap_steps", "Steps in each of the five timed laps. Default: 20, or 100 on a GPU.")
-    parser.add_options("the run", TASKS.values())
+    parser.add_options("the run", [*ALL_BUT_TASKS, *TASKS.values()])
     options = {"preset": "paper", "runs": 81} | parser.read(None)
     watch = functools.partial(Stopwatch, int(options.pop("lap_steps", 100 if ON_GPU else 20)))
     num_runs, config = int(options.pop("runs")), run_config(**options)
