@@ -71,8 +71,8 @@ def select(parser: Parser, arguments: Sequence[str]) -> None:
     from hf_diversity.curation.selection import make_selection
     from hf_diversity.data import tables
 
-    for source, split in (("source", "split"), ("test", "test_split"), ("variants", "")):
-        tables.check_output(output, True, options.get(source), split=options.get(split))
+    for given, split in (("source", "split"), ("test", "test_split"), ("variants", "")):
+        tables.check_output(output, True, options.get(given), split=options.get(split))
     selection = make_selection(**options)
     tables.write_rows(output, selection.table, overwrite)
     show(f"{selection}\nWritten to {output}")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hf_diversity.core.files import write_file
 from hf_diversity.core.options import InputError
-from hf_diversity.data import files, names
+from hf_diversity.data import files
 from hf_diversity.data.folders import TRAIN, role_of, split_files
 from hf_diversity.data.json_files import WHOLE, checked
 from hf_diversity.data.names import USUAL, listed, match_column
@@ -68,14 +68,6 @@ def local_file(source: Source, split: str | None = TRAIN) -> Path | None:
         return path
     shards = split_files(path).get(split or TRAIN, [])
     return shards[0] if len(shards) == 1 else None
-
-
-def column_names(rows: Sequence[Row]) -> list[str]:
-    return Table(list(rows)).columns
-
-
-def find_column(columns: Sequence[str], option: str, given: str | None, usual: Sequence[str] = ()) -> str:
-    return names.find_column(columns, option, given or match_column(columns, usual) or usual[0])
 
 
 def name_of(source: Source) -> str:
