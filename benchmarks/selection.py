@@ -35,8 +35,12 @@ DATASETS = {"cogs": public_data.cogs, "scan": public_data.scan, "advising": publ
 BUDGETS = {"scratch": {"cogs": 1_000, "scan": 400, "advising": 400}, "lora": dict.fromkeys(DATASETS, 200)}
 TEST_SIZES = {"scratch": 400, "lora": 100}
 TRAINING: dict[str, dict[str, Any]] = {
-    "scratch": {"preset": "scratch", "num_layers": 2, "hidden_size": 64, "max_steps": 800, "batch_size": 32},
+    "scratch": {"preset": "scratch", "num_layers": 2, "hidden_size": 128, "max_steps": 1_000, "batch_size": 32},
     "lora": {"preset": "finetune", "model_name_or_path": "HuggingFaceTB/SmolLM2-135M", "num_train_epochs": 3},
+}
+SIZES = {  # each run then takes a minute or two on one core
+    ("scratch", "cogs"): {"hidden_size": 64},
+    ("scratch", "advising"): {"hidden_size": 64, "max_steps": 700, "batch_size": 16},
 }
 FIGURES = ("num_structures", "effective_num_structures", "effective_num_rows", "semantic_distance")
 
@@ -131,7 +135,9 @@ def run(trial: Trial, arm: str, model: str, folder: Path) -> dict[str, Any]:
     start = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
         options = {"task": "table", "dataset": data, "match": "text", "seed": trial.seed, "num_workers": 1}
-        scores = hf_diversity.load_results(hf_diversity.sweep(**TRAINING[model], **options, output_dir=folder / "run"))
+        options["disable_tqdm"] = True
+        options |= TRAINING[model] | SIZES.get((model, trial.name), {})
+        scores = hf_diversity.load_results(hf_diversity.sweep(**options, output_dir=folder / "run"))
     scores = scores[(scores.step == scores.step.max()) & (scores.metric == "acc_answer")].set_index("split").value
     result = {"model": model, "dataset": trial.name, "arm": arm, "seed": trial.seed, "rows": len(rows)}
     result |= {"tokens": int(trial.tokens[rows].sum()), "seconds": time.process_time() - start}

@@ -184,6 +184,12 @@ def test_limits_of_nesting_and_size(kind, deep):
     assert choose_finder(examples, kind).label(examples) == [TOO_DEEP, TOO_LONG]
 
 
+@pytest.mark.parametrize("query", ["SELECT a FROM t" + " JOIN u" * 40, "SELECT " + "DATE(" * 40 + "1" + ")" * 40])
+def test_sql_that_makes_the_parser_backtrack_ends_soon(query):
+    label = sql.read(query)
+    assert label.structure or label == sql.TOO_HARD
+
+
 def test_code_is_never_run(tmp_path):
     examples = [Example("", f"import os\nos.mkdir({str(tmp_path / 'made')!r})")]
     assert choose_finder(examples).label(examples)[0].structure == "Import, Expr"

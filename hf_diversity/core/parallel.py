@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 Item, Result = TypeVar("Item"), TypeVar("Result")
 CHUNK_SIZE = 2_500
-MIN_SECONDS = 6  # of work that is left; less does not repay starting the processes
+MIN_SECONDS = 2  # of work that is left; less does not repay starting the processes
 MAX_WORKERS = 8
 
 

@@ -21,6 +21,7 @@ from hf_diversity.data.example import Example
 from hf_diversity.structures.ngrams import Tokens, ends, in_chunks, incidence
 
 NUM_CANDIDATES = 128  # the rows that one pick compares, so that its cost does not grow with the pool
+NUM_EARLY_PICKS, NUM_LATE_CANDIDATES = 2_000, 32  # later picks have less left to gain
 MAX_FEATURES = 64  # a text's n-grams, on average; of longer texts, a fixed share of all n-grams is used
 MAX_END = 2_000  # the characters that are read at each end of a text
 COMMON = 0.01  # the share of the pool's prompts that a common n-gram is in
@@ -62,7 +63,7 @@ class Coverage:
     """What each n-gram is still worth in one selection from `rows`."""
 
     def __init__(self, features: Features, rows: np.ndarray) -> None:
-        self.features = features
+        self.features, self.num_taken = features, 0
         lengths = features.prompts.lengths + features.completions.lengths
         self.lengths = np.maximum(lengths, np.median(lengths[rows]) if len(rows) else 0) + 1
         """Gains are per token, but for at least the median row's, so that neither long nor short rows win."""
@@ -79,7 +80,9 @@ class Coverage:
         """One structure's rows, best first, each with the number of new n-grams in its completion."""
         rows, start = rows.copy(), 0
         for left in range(len(rows), 0, -1):
-            window = (start + np.arange(min(left, NUM_CANDIDATES))) % left  # it moves round, to give all a chance
+            size = NUM_CANDIDATES if self.num_taken < NUM_EARLY_PICKS else NUM_LATE_CANDIDATES
+            self.num_taken += 1
+            window = (start + np.arange(min(left, size))) % left  # it moves round, to give all a chance
             best = window[self._gains(rows[window], len(rows)).argmax()] if left > 1 else 0
             row, rows[best], start = rows[[best]], rows[left - 1], window[-1] + 1
             (written, _), (asked, own, _) = self.features.completions.gather(row), self.features.phrases(row)

@@ -7,25 +7,30 @@ Values are blanked by regular expressions first, so that sqlglot, which is far s
 """
 
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
-from itertools import accumulate
+from itertools import accumulate, count
 
 from hf_diversity.data.example import Example
 from hf_diversity.structures.finder import BLANK, MAX_DEPTH, TOO_DEEP, Finder, Label, by_completion, finest
 
 NOT_SQL = Label(reason="it does not parse as SQL")
+TOO_HARD = Label(reason="the SQL parser needs too many steps for it")
+MAX_CALLS_PER_CHARACTER = 500
 _START = re.compile(
     r"(?:\s|\(|--[^\n]*+)*+(?:select\b|with\s++\w[^(]{0,99}\(|insert\s+into\b|update\s++\S++\s+set\b|delete\s+from\b"
     r"|(?:create|alter|drop)\s+(?:table|view|index)\b)",
     re.IGNORECASE,
 )
 _VALUE = re.compile(
-    r"""'(?:[^']|'')*+' | \b\d++(?:\.\d++)?(?:e[-+]?\d++)?\b
+    r"""(?=[-'"`/=<>\d]|\b[bilte]) (?:  # looking ahead spares most letters the alternatives
+        '(?:[^']|'')*+' | \b\d++(?:\.\d++)?(?:e[-+]?\d++)?\b
       | (?P<range>\bbetween\s++"[^"]*+"\s++and\s++) "[^"]*+"
       | (?P<before>(?:[=<>]|\b(?:like|then|else)\b)\s*+) (?:"[^"]*+"(?!\.) | -\d[\d.]*+)
       | (?P<list>\bin\s*+\(\s*+) "[^"]*+"(?:\s*+,\s*+"[^"]*+")*+
-      | (?P<name>"[^"]*+"|`[^`]*+`) | (?P<comment>--[^\n]*+|/\*.*?(?:\*/|\Z))""",
+      | (?P<name>"[^"]*+"|`[^`]*+`) | (?P<comment>--[^\n]*+|/\*.*?(?:\*/|\Z)))""",
     re.VERBOSE | re.DOTALL,
 )
 _LIST = re.compile(r"\bin ?\( ?0(?: ?, ?0)++ ?\)")
@@ -59,6 +64,26 @@ def _masked(match: re.Match[str]) -> str:
     return "between 0 and 0" if match["range"] else f"{match['before'] or match['list'] or ''}0"
 
 
+class _TooHard(BaseException):
+    """No `Exception`, which sqlglot would catch."""
+
+
+@contextmanager
+def _at_most(num_calls: int) -> Iterator[None]:
+    """sqlglot backtracks, for an exponential time on some short queries. Unlike a timeout, a count is repeatable."""
+    calls, before = count(), sys.gettrace()
+
+    def on_call(*_: object) -> None:
+        if next(calls) > num_calls:
+            raise _TooHard
+
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+
+
 @lru_cache(maxsize=2**16)
 def _parsed(text: str, keep_names: bool) -> Label:
     import sqlglot
@@ -68,7 +93,9 @@ def _parsed(text: str, keep_names: bool) -> Label:
         return TOO_DEEP
     for dialect in _DIALECTS:
         try:
-            tree = sqlglot.parse_one(text, dialect=dialect)
+            reader = sqlglot.Dialect.get_or_raise(dialect)
+            with _at_most(MAX_CALLS_PER_CHARACTER * (len(text) + 100)):
+                tree = sqlglot.parse_one(text, dialect=reader)
             if isinstance(tree, exp.Command) or (isinstance(tree, exp.Select) and not tree.expressions):
                 continue
             nodes = list(tree.dfs())
@@ -82,6 +109,8 @@ def _parsed(text: str, keep_names: bool) -> Label:
                 elif isinstance(node, exp.Identifier):
                     node.args.update(this=names.get(node.name, node.name) if keep_names else BLANK, quoted=False)
             return Label(tree.sql(copy=False, unsupported_level=sqlglot.ErrorLevel.IGNORE))
+        except _TooHard:
+            return TOO_HARD
         except Exception as error:  # on broken text, sqlglot's builders also raise Python's own errors
             if isinstance(error.__cause__ or error, RecursionError):
                 return TOO_DEEP
