@@ -75,7 +75,7 @@ def mock_the_hub(monkeypatch):
 def write_the_walkthroughs_sweep(_):
     for count in (0, 3):
         run = Run(Path("runs/celebrities", str(count)))
-        run.start(run_config(div=0.1, num_celebrities=count), "cpu")
+        run.start(run_config(div=0.1, num_celebrities=count).identity, "cpu")
         run.add_scores(3000, {"test_ood": {"acc_fact": 0.0, "acc_pos": 0.5}})
 
 
