@@ -147,7 +147,7 @@ def test_a_run_killed_while_saving_resumes_exactly(tmp_path, options, first, sec
         unbroken = recipe(tmp_path / "unbroken", **options)
         killed_in_second_save(first, tmp_path / "broken", **options)
         resumed = second(tmp_path / "broken", **options)
-    order = [call.args[1]["input_ids"].flatten().tolist() for call in steps.call_args_list]
+    order = [(labels := call.args[1]["labels"])[labels > 0].tolist() for call in steps.call_args_list]
     assert order[12:] == order[:10] + order[5:12]
     torch.testing.assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
     assert resumed.scores == unbroken.scores

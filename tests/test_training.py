@@ -81,9 +81,12 @@ def test_the_recipe_trains_as_a_stock_trainer_does(tmp_path):
     trainer.train()
     trainer.save_model()
     assert_close(ours, Run(tmp_path / "stock"), with_training_loss=False)
-    logged = {entry["step"]: entry["loss"] for entry in trainer.state.log_history if "loss" in entry}
-    assert ours.scores[12]["train"]["loss"] == pytest.approx((logged[11] + logged[12]) / 2, abs=1e-3)
-    assert Run(tmp_path / "stock").scores[12]["train"]["loss"] == logged[12]
+    first = torch.tensor(rows[:8]["input_ids"])
+    assert ours.scores[1]["train"]["loss"] == pytest.approx(new_model(**TINY)(first, labels=first).loss.item(), 1e-5)
+    logged = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    assert Run(tmp_path / "stock").scores[12]["train"]["loss"] == logged[-1]
+    fall = ours.scores[12]["train"]["loss"] / ours.scores[1]["train"]["loss"]  # Trainer's logs have another scale
+    assert fall == pytest.approx((logged[-2] + logged[-1]) / 2 / logged[0], 1e-3)
     assert any("eval_test_ood_acc_fact" in entry for entry in trainer.state.log_history)
     with pytest.raises(InputError, match="finished run"):
         trainer.train()
@@ -237,7 +240,7 @@ def test_init_from_and_freeze(tmp_path):
 
 def test_scores_break_down_by_fact_frequency(tmp_path):
     run = recipe(tmp_path, **TINY | {"test_size": 200}, zipf_exponent=1, num_celebrities=3)
-    scores = {split: values["loss_fact"] for split, values in run.scores[12].items()}
+    scores = {split: values["loss_fact"] for split, values in run.scores[12].items() if split != "train"}
     assert scores["test_id/facts_0-2"] == scores["test_id/celebrities"] < scores["test_id"] < scores["test_id/others"]
     assert "test_ood/celebrities" not in scores
 
