@@ -150,13 +150,14 @@ def audited(folder: Path) -> dict[str, Any]:
     for name, split in (("usual", "test_id"), ("novel", "test_ood")):
         audit = hf_diversity.audit(folder / "data" / "train.jsonl", folder / "data" / f"{split}.jsonl")
         result[f"share_at_risk_{name}"] = audit.test.share_at_risk
+        result[f"lacks_part_or_word_{name}"] = sum(risk.lacks != "structure" for risk in audit.test.at_risk)
     return result | {figure: getattr(audit, figure) for figure in FIGURES}
 
 
 def report(results: pd.DataFrame) -> None:
     keys = ["model", "dataset", "seed"]
-    baseline = results[results.arm == "random"].set_index(keys)[["usual", "novel"]]
-    results = results.join(baseline, on=keys, rsuffix="_random")
+    baseline = results[results.arm == "random"][[*keys, "usual", "novel"]]
+    results = results.merge(baseline, how="left", on=keys, suffixes=("", "_random"))
     columns = {"seeds": ("seed", "count")} | {name: (name, "mean") for name in ("rows", "tokens", "seconds")}
     for split in ("usual", "novel"):
         results[f"{split}_gain"] = results[split] - results[f"{split}_random"]
@@ -166,7 +167,8 @@ def report(results: pd.DataFrame) -> None:
     print("\nSpearman's correlation of audit's figures with accuracy, over the runs from scratch at the usual budget")
     equal = results[(results.model == "scratch") & (results.arm != "random_twice")]
     for (name, runs), split in itertools.product(equal.groupby("dataset"), ("usual", "novel")):
-        correlations = runs[[*FIGURES, f"share_at_risk_{split}", split]].corr("spearman")[split].drop(split)
+        figures = [*FIGURES, f"share_at_risk_{split}", f"lacks_part_or_word_{split}"]
+        correlations = runs[[*figures, split]].corr("spearman")[split].drop(split)
         print(name, split, f"{len(runs)} runs", correlations.round(2).to_dict())
 
 

@@ -300,7 +300,7 @@ def test_select_needs_only_a_budget_and_can_say_why(tmp_path, monkeypatch):
 
 
 def test_a_budget_of_tokens():
-    assert len(select(QUERIES, budget=14 * 5 + 13, budget_unit="tokens")) == 5  # each row has 14
+    assert len(select(QUERIES, budget=15 * 6 - 1, budget_unit="tokens")) == 5  # each has 14, and a line break
 
 
 def test_topics_from_a_column_of_vectors():
@@ -316,3 +316,23 @@ def test_long_work_is_shared_among_processes(monkeypatch):
     for name, value in {"CHUNK_SIZE": 25, "MIN_SECONDS": -1, "MAX_WORKERS": 2}.items():
         monkeypatch.setattr(f"hf_diversity.core.parallel.{name}", value)
     assert audit(QUERIES * 2) == expected
+
+
+def test_a_model_gives_embeddings_and_counts_tokens(tmp_path):
+    import tokenizers
+    import transformers
+
+    from hf_diversity.structures.embeddings import embed
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "age": 1, "size": 2}, unk_token="?"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="?").save_pretrained(tmp_path)
+    shape = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    transformers.BertModel(transformers.BertConfig(vocab_size=3, **shape)).save_pretrained(tmp_path)
+
+    together = embed(["size and age and more", "age"], str(tmp_path))
+    assert together[1] == pytest.approx(embed(["age"], str(tmp_path))[0], abs=1e-5)
+    assert audit(QUERIES, embedding_model=tmp_path).structures_by_realizations == {20: 1, 64: 1}
+    assert len(select(QUERIES, budget=14 * 6, budget_unit="tokens", tokenizer_name=tmp_path)) == 6
+    with pytest.raises(InputError, match=r"embedding_model=.* cannot be loaded"):
+        audit(QUERIES, embedding_model=tmp_path / "config.json" / "none")

@@ -17,7 +17,6 @@ from hf_diversity.structures.finder import Finder, Label
 
 Embed = Callable[[Sequence[Example]], np.ndarray]
 
-MAX_TOPICS = 100
 MAX_CHARACTERS = 1_000
 NUM_DIMENSIONS = 100
 EMPTY = Label(reason="it shares no word with other rows, or has no vector")
@@ -48,7 +47,7 @@ def fit(sample: Sequence[Example], embed: Embed | None = None, source: str | Non
         def embed(examples: Sequence[Example]) -> np.ndarray:
             return vectorizer.transform(map(text_of, examples)) @ axes
 
-    count = min(math.ceil(math.sqrt(len(sample) / 2)), MAX_TOPICS)
+    count = math.ceil(math.sqrt(len(sample) / 2))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # fewer distinct rows than clusters
         clusters = KMeans(count, max_iter=30, random_state=0).fit(normalize(embed(sample)))
     labels = []
