@@ -83,10 +83,9 @@ class Run:
         found = list(self.path.glob("*"))  # first, since another process may begin this run at any moment
         if self.exists:
             if differences := self.differences(identity):
-                as_it_was = f", or resume it with a recipe's --config {self.path / RECORD}" * (not self.has_ended)
-                raise InputError(
-                    f"{self.path} holds a different run ({'; '.join(differences[:3])}); choose another output_dir{as_it_was}"
-                )
+                remedy = "choose another output_dir"
+                remedy += f", or resume it with a recipe's --config {self.path / RECORD}" * (not self.has_ended)
+                raise InputError(f"{self.path} holds a different run ({'; '.join(differences[:3])}); {remedy}")
         elif self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file; choose a folder as output_dir")
         elif alone and any(path.suffix != PARTIAL and path.name != LOCK for path in found):

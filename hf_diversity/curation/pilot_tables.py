@@ -95,7 +95,7 @@ class TablePilots:
         data = (folder / "data" / f"seed{seed}-{digest_of(splits, 8)}").resolve()
         for split, examples in splits.items():
             write_rows(data / f"{split}.jsonl", list(map(_row, examples)))
-        options = {"long_rows": "skip"} | self.training | {"dataset": data, "seed": seed}
+        options: dict[str, Any] = {"long_rows": "skip"} | self.training | {"dataset": data, "seed": seed}
         if not (full := run_config(pretrained=self._is_pretrained, **options)).is_pretrained:
             options = {"max_length": MAX_LENGTH, "tokenizer_name": self._tokenizer(folder)} | options
         return run_config(pretrained=full.is_pretrained, **options | self.wishes.shortened(full))

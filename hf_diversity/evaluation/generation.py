@@ -90,8 +90,9 @@ def generate_in_step(apply: Callable[..., Any], device: torch.device, each: Sequ
         write = functools.partial(write_greedily, shortest=shortest, end_token=min(rows[0].end_tokens))
         for own, part in zip(apply(write, forced.to(device))[0].tolist(), parts, strict=True):
             for tokens, row in zip(own, part, strict=False):
-                for token in itertools.takewhile(lambda _, row=row: not row.stop, tokens[len(row.prompt) :]):
-                    row.add(token, TOKENS_BETWEEN_READINGS["cuda"])
+                for token in tokens[len(row.prompt) :]:
+                    if not row.stop:
+                        row.add(token, TOKENS_BETWEEN_READINGS["cuda"])
 
 
 def write_greedily(model: Any, forced: Tensor, shortest: int, end_token: int) -> tuple[Tensor]:

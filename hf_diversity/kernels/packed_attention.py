@@ -49,7 +49,7 @@ def can_replay(model: Any) -> bool:
 def _attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, mask: None, *, scaling: float, **given: Any
 ) -> tuple[Tensor, None]:
-    attend = given.get("attend") or Packed(given["cu_seq_lens_q"], given["max_length_q"])
+    attend: Any = given.get("attend") or Packed(given["cu_seq_lens_q"], given["max_length_q"])
     heads = (each.squeeze(0).transpose(0, 1).to(value.dtype) for each in (query, key, value))
     return attend(module.layer_idx, *heads, scaling)[None], None
 

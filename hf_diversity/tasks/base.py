@@ -76,7 +76,7 @@ class Task(Options):
             return ""
         try:
             scoring = inspect.getsource(type(self).score)
-        except OSError:  # typed at a prompt
+        except (OSError, TypeError):  # typed at a prompt
             scoring = ""
         return digest_of([self.checked_splits(), scoring])
 

@@ -97,7 +97,8 @@ def new_learner(
         return StackLearner(configs, tokens, list(map(scratch_model, configs, tokens, checkpoints)), device, launch)
 
     (config,), (own,), (checkpoint,) = configs, tokens, checkpoints
-    dtype, max_tokens, untuned = compute_dtype(launch, device), NO_LIMIT, {}
+    dtype, max_tokens = compute_dtype(launch, device), NO_LIMIT
+    untuned: dict[object, Results] = {}
     if isinstance(config.model, PretrainedOptions):
         model, untuned = _tunable(config.model, config.training.seed, checkpoint, launch, placement)
         can_pack = own.is_ragged and placement.may_pack and not config.model.lora_dropout

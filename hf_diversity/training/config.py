@@ -81,7 +81,8 @@ class RunConfig:
 
     @property
     def defaults(self) -> dict[str, Any]:
-        fields = (type(part).model_fields for part in (self.task, self.model, self.training))
+        parts: tuple[Options, ...] = self.task, self.model, self.training
+        fields = (type(part).model_fields for part in parts)
         return {name: field.default for each in fields for name, field in each.items()} | self.task.DEFAULTS
 
     @cached_property

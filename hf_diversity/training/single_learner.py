@@ -75,7 +75,8 @@ class SingleLearner(Learner):
 
     def snapshots(self, with_states: bool) -> Callable[[int], Snapshot]:
         """Files hold whole tensors, so a run that was begun with FSDP can go on without, and the other way round."""
-        is_adapter, gathered = hasattr(self.model, "peft_config"), {}
+        is_adapter = hasattr(self.model, "peft_config")
+        gathered: dict[int, Tensor] = {}
         tensors = {
             name: gathered.setdefault(id(tensor), _whole(tensor.detach()))  # tied weights stay one tensor
             for name, tensor in self.model.state_dict(keep_vars=True).items()
@@ -93,8 +94,9 @@ class SingleLearner(Learner):
         self.optimizer.load_state_dict(optimizer)
         self.scheduler.load_state_dict(scheduler)
         for weight, state in self.optimizer.state.items():
-            for name in state.keys() - {"step"} if isinstance(weight, DTensor) else ():
-                state[name] = distribute_tensor(state[name], weight.device_mesh, weight.placements)
+            if isinstance(weight, DTensor):
+                for name in [name for name in state if name != "step"]:
+                    state[name] = distribute_tensor(state[name], weight.device_mesh, weight.placements)
 
     def _inputs(self, rows: collation.Batch) -> dict[str, Tensor]:
         """The tensors of a pass. Its other arguments are the same every time."""
