@@ -25,6 +25,7 @@ from hf_diversity.curation.keys import NO_KEY, keys_of
 from hf_diversity.curation.options import DEFAULT_BALANCE, Pick
 from hf_diversity.data.duplicates import wording_of
 from hf_diversity.data.example import Example
+from hf_diversity.data.table import Row
 
 MAX_MISSES = 100  # rows that did not fit what was left of a budget of tokens, before the search ends
 
@@ -36,8 +37,8 @@ class Choice(NamedTuple):
     num_new: int | None = None
     """For a diverse pick, how many n-grams of its completion no earlier choice had."""
     is_duplicate: bool = False
-    variant: Any = None
-    """What `refill` made of the row, which is taken in its place."""
+    variant: tuple[str, Row] | None = None
+    """The prompt and the cells of what `refill` made of the row, which is taken in its place."""
 
 
 Hand = Callable[[np.ndarray], Iterator[Choice]]

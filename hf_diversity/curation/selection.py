@@ -19,7 +19,7 @@ from hf_diversity.data.example import Example
 from hf_diversity.data.families import VARIANT_OF
 from hf_diversity.data.leaks import leaking_rows
 from hf_diversity.data.splits import tables_to_test_on
-from hf_diversity.data.table import Table
+from hf_diversity.data.table import Row, Table
 from hf_diversity.data.tables import Source, read_table
 from hf_diversity.structures.ngrams import count_tokens
 
@@ -200,7 +200,7 @@ def _variants(top_up: TopUp, seeds: Iterable[int]) -> Iterator[Choice]:
 
 def _with_variants(table: Table, choices: Sequence[Choice]) -> Table:
     """Fill in the rows that were left blank for variants."""
-    changes = [choice.variant[1] if choice.variant else {} for choice in choices]
+    changes: list[Row] = [choice.variant[1] if choice.variant else {} for choice in choices]
     for name in dict.fromkeys(chain(*changes, [VARIANT_OF])):
         cells = table.cells(name) if name in table.columns else [None] * len(table)
         table = table.with_column(name, [change.get(name, cell) for change, cell in zip(changes, cells, strict=True)])

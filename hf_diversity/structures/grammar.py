@@ -84,8 +84,8 @@ def _classes(commands: list[list[str]], vocabulary: dict[str, int], is_translate
             profiles = np.sqrt(counts[:edge] / counts[:edge].sum(axis=1, keepdims=True))
             is_alike &= profiles @ profiles.T > 0.8
         groups = np.append(connected_components(is_alike)[1], edge)
-    sizes, names = np.bincount(groups), {}
-    classes = {}
+    sizes, classes = np.bincount(groups), {}
+    names: dict[int, str] = {}
     for word, index in sorted(vocabulary.items()):
         is_content = sizes[groups[index]] >= (2 if is_translated[index] else MIN_OPEN_CLASS)
         classes[word] = names.setdefault(groups[index], f"<{word}>") if is_content else word

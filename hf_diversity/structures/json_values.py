@@ -63,7 +63,8 @@ def read(text: str, tags: Collection[str] = ()) -> Label:
 
 def _decoded(text: str) -> Any:
     """One value, or a list of those that follow each other."""
-    values, place = [], 0
+    values: list[Any] = []
+    place = 0
     while (place := _BETWEEN.match(text, place).end()) < len(text) or not values:  # type: ignore[union-attr]
         if not text.startswith(("{", "["), place):
             raise ValueError

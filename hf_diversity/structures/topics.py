@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from sklearn.cluster import KMeans
-from sklearn.decomposition import TruncatedSVD
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
 
 from hf_diversity.core.options import InputError
 from hf_diversity.data.example import Example
@@ -19,7 +19,8 @@ Embed = Callable[[Sequence[Example]], np.ndarray]
 
 MAX_CHARACTERS = 1_000
 NUM_DIMENSIONS = 100
-EMPTY = Label(reason="it shares no word with other rows, or has no vector")
+FEW_ROWS = 100  # up to which every word counts, however rare or common
+EMPTY = Label(reason="it has no word that tells rows apart, or no vector")
 _WORD = r"[\u3040-\u9fff]|[^\W\d_\u3040-\u9fff]{2,}"
 
 
@@ -30,11 +31,12 @@ def text_of(example: Example) -> str:
 def fit(sample: Sequence[Example], embed: Embed | None = None, source: str | None = None) -> Finder:
     """k-means with √(rows / 2) clusters, on `embed`'s vectors or else on latent semantic analysis of the words."""
     vectorizer = TfidfVectorizer(token_pattern=_WORD, sublinear_tf=True, stop_words="english", dtype=np.float32)
-    vectorizer.set_params(min_df=2, max_df=max(len(sample) * 3 // 4, 10), max_features=30_000)
+    if len(sample) > FEW_ROWS:
+        vectorizer.set_params(min_df=2, max_df=0.75, max_features=30_000)
     try:
         weights = vectorizer.fit_transform(map(text_of, sample))
         words = vectorizer.get_feature_names_out()
-    except ValueError:  # no word occurs twice
+    except ValueError:  # no word is left
         weights, words = np.zeros((len(sample), 0)), np.array([])
     origin = f"clusters of the rows by {source or 'their words'}"
     if embed is None:
@@ -42,7 +44,7 @@ def fit(sample: Sequence[Example], embed: Embed | None = None, source: str | Non
             return Finder(origin, lambda examples: [EMPTY] * len(examples))
         axes = np.eye(min(len(words), NUM_DIMENSIONS), dtype=np.float32)
         if len(words) > NUM_DIMENSIONS:
-            axes = TruncatedSVD(NUM_DIMENSIONS, n_iter=3, random_state=0).fit(weights).components_.T
+            axes = randomized_svd(weights, NUM_DIMENSIONS, n_iter=3, random_state=0)[2].T
 
         def embed(examples: Sequence[Example]) -> np.ndarray:
             return vectorizer.transform(map(text_of, examples)) @ axes
