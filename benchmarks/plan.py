@@ -1,91 +1,82 @@
-"""How much accuracy does the advice of `plan` lose against the best point of a full grid?
+"""How much accuracy does the recommendation of `plan` lose against the best selection of a full grid?
 
-    python benchmarks/plan.py [--seeds 3] [any option of a sweep's launch or of a decoder's run]
+    python benchmarks/plan.py DATA_FOLDER [--seeds 0 1 2 3] [--settings cogs:1000 scan:400] [--max_steps 500]
 
-For each setting, the default pilots give their advice. A denser grid, which holds the pilots' N, is then trained in
-full with seeds that no pilot saw. The best point is the best mean of noisy scores, so the loss is overstated a little.
-All pilots are one sweep and all full runs another, so that a GPU trains each as a stack.
+`plan` sees all of a dataset, without its true structures. The grid then trains every selection in full, with other
+seeds, on the splits of selection.py. A score is the mean of the accuracies on usual rows and on novel structures. The
+best selection is the best of noisy means, so the loss is overstated a little. The same command resumes.
 """
 
-import tempfile
-import time
+import argparse
+import contextlib
+import io
+import json
 from pathlib import Path
 
 import numpy as np
+import selection
 
-from hf_diversity import theory
-from hf_diversity.cli.flags import Parser, run_command
-from hf_diversity.curation.pilots import PlanOptions, circuit_pilots
-from hf_diversity.curation.plan import advise
+import hf_diversity
+from hf_diversity.curation.pilot_tables import STRATEGIES
 from hf_diversity.report.table import Table
-from hf_diversity.tasks.circuits import TracesTask
-from hf_diversity.training import hardware
-from hf_diversity.training.config import ALL_BUT_TASKS
-from hf_diversity.training.options import SweepLaunch
-from hf_diversity.training.sweep import train_grid
 
-SETTINGS = [(1_000, 1), (1_000, 2), (10_000, 1), (10_000, 2)]  # budget and component depth
-FRESH_SEED = 1_000
-
-
-def measure(wishes, training, launch):
-    """An `Advice` for each setting, from one sweep."""
-    pilots = [
-        circuit_pilots(each, training | {"component_depth": depth})
-        for each, (_, depth) in zip(wishes, SETTINGS, strict=True)
+SETTINGS = ["cogs:1000", "scan:400", "advising:400", "cogs:500", "scan:800", "advising:800"]
+PLAN_SEED = 1_000
+ARMS = {"random": selection.ARMS["random"]} | {
+    f"--balance {balance} --pick {pick}": lambda trial, how=(balance, pick): [
+        choice.row for choice in trial.pool.select(trial.budget, *how, trial.seed)
     ]
-    began = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        launch = launch.model_copy(update={"output_dir": launch.output_dir or Path(folder)})
-        runs = train_grid([config for each in pilots for config in each.every], launch)
-        print(f"{len(runs)} runs of {pilots[0].every[0].max_steps:,} steps took {time.perf_counter() - began:.0f} s")
-        return [advise(each, runs, options) for each, options in zip(pilots, wishes, strict=True)]
+    for balance, pick in STRATEGIES
+}
 
 
-def denser(advice, depth, training):
-    """The pilots' N, and the midpoints between the upper ones, where the choice is closest."""
-    finer = PlanOptions(budget=advice.budget, num_pilots=2 * len(advice.counts) - 1)
-    between = circuit_pilots(finer, training | {"component_depth": depth}).configs.keys() - set(advice.counts)
-    return [*advice.counts, *sorted(between)[-2:]]
+def remembered(path, compute):
+    if not path.exists():
+        with contextlib.redirect_stdout(io.StringIO()):
+            result = compute()
+        path.write_text(json.dumps(result))
+    return json.loads(path.read_text())
 
 
-def compare(advice, full, depth):
-    means = dict(zip(full.counts, full.scores.mean(0), strict=True))
-    best, (low, high) = means[full.leader], advice.interval
-    by_bound = theory.best_allocation(theory.BoundOptions(budget=advice.budget)).num_structures
-    nearest = min(means, key=lambda count: abs(np.log(count / by_bound)))
-    print(f"K={advice.budget}, components of depth {depth}")
-    for name, each in (("pilots", advice), ("in full", full)):
-        print(f"  {name}:", ", ".join(map("N={} {:.3f}".format, each.counts, each.scores.mean(0))))
-    return [
-        f"{advice.budget:,}",
-        str(depth),
-        f"{advice.leader} ({low} to {high})" if advice.can_tell else f"cannot tell (leader {advice.leader})",
-        f"{full.leader} ({best:.3f})",
-        *(f"{best - score:.3f}" for score in (means[advice.leader], means[nearest], means[full.counts[-1]])),
-        f"{best - full.scores.mean():.3f}",
-    ]
+def measure(name, budget, arguments):
+    folder, sizes = arguments.output_dir / f"{name}-{budget}", selection.SIZES.setdefault(("scratch", name), {})
+    sizes |= {option: value for option in ("hidden_size", "max_steps") if (value := getattr(arguments, option))}
+    training = selection.TRAINING["scratch"] | sizes | {"match": "text", "num_workers": 1, "disable_tqdm": True}
+    rows = [{"prompt": each.prompt, "completion": each.completion} for each in selection.load(name, arguments.data)[0]]
+    plan = remembered(
+        folder / "advice.json",
+        lambda: hf_diversity.plan(rows, budget=budget, seed=PLAN_SEED, output_dir=folder, **training).as_json(),
+    )
+    scores = {arm: [] for arm in ARMS}
+    for seed in arguments.seeds:
+        trial = selection.Trial(name, seed, arguments)
+        trial.budget = budget
+        for number, arm in enumerate(ARMS):
+            run = arguments.output_dir / f"{name}-{budget}-grid{number}-seed{seed}"
+            result = remembered(run / "result.json", lambda given=(trial, arm, "scratch", run): selection.run(*given))
+            scores[arm].append((result["usual"] + result["novel"]) / 2)
+    means = {arm: np.mean(each) for arm, each in scores.items()}
+    print(name, budget, {arm: round(float(mean), 3) for arm, mean in means.items()}, flush=True)
+    got, (low, high) = means[plan["selection"]], plan["interval"]
+    expected = f"{plan['gain']:+.2f} ({low:+.2f} to {high:+.2f})" + " in loss" * (plan["metric"] == "loss")
+    found = f"{got - means['random']:+.3f}", max(means, key=means.get), f"{max(means.values()) - got:.3f}"
+    return [name, f"{budget:,}", plan["selection"], str(len(plan["pilots"])), expected, *found]
 
 
 def main():
-    parser = Parser(description=__doc__)
-    parser.add_flag("seeds", "Fresh seeds at each point of the full grid. Default: 3.")
-    parser.add_options("options", [SweepLaunch, TracesTask, *ALL_BUT_TASKS])
-    training = {"operators": "+-*"} | parser.read(None)
-    launch, num_seeds = SweepLaunch.take(training), training.pop("seeds", 3)
-    print("Device:", hardware.device_name(hardware.choose_device(launch.use_cpu)))
-
-    advices = measure([PlanOptions(budget=budget) for budget, _ in SETTINGS], training, launch)
-    in_full = {"pilot_share": 1, "seed": FRESH_SEED, "num_seeds": num_seeds}
-    grids = [
-        PlanOptions(budget=budget, num_structures=denser(advice, depth, training), **in_full)
-        for advice, (budget, depth) in zip(advices, SETTINGS, strict=True)
-    ]
-    fulls = measure(grids, training, launch)
-    rows = [compare(advice, full, depth) for advice, full, (_, depth) in zip(advices, fulls, SETTINGS, strict=True)]
-    header = ["K", "components", "advice", "best N", "advice loses", "bound loses", "largest N loses", "any N loses"]
-    print(Table(header, rows, "Share of whole traces right on novel structures, lost against the best N"))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="The folder that public_data.py describes.")
+    parser.add_argument("--settings", nargs="+", default=SETTINGS, help="Each as DATASET:BUDGET.")
+    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2, 3])
+    parser.add_argument("--hidden_size", type=int, help="Default: as in selection.py.")
+    parser.add_argument("--max_steps", type=int, help="Of a full run. Default: as in selection.py.")
+    parser.add_argument("--output_dir", type=Path, default=Path("runs/plan"))
+    arguments = parser.parse_args(namespace=argparse.Namespace(model="scratch"))
+    selection.ARMS |= ARMS
+    rows = [measure(name, int(budget), arguments) for name, budget in (each.split(":") for each in arguments.settings)]
+    header = ["data", "budget", "recommended", "pilots", "expected gain", "gain in the grid", "best", "lost"]
+    print(Table(header, rows))
 
 
 if __name__ == "__main__":
-    run_command(main)
+    main()
