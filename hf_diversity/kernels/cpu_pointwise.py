@@ -1,6 +1,6 @@
-"""GELU and cross-entropy on a CPU.
+"""GELU, cross-entropy, SwiGLU and RMSNorm on a CPU.
 
-They find their gradient in the forward pass, while the exponentials are at hand.
+The first two find their gradient in the forward pass, while the exponentials are at hand.
 """
 
 import math
@@ -76,3 +76,78 @@ class CrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, d_loss: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
         (grads,) = ctx.saved_tensors
         return (grads if d_loss == 1 else grads * d_loss), None, None
+
+
+@numba.njit(parallel=True, cache=True, fastmath={"contract"}, error_model="numpy")
+def _swiglu(inputs: np.ndarray, outputs: np.ndarray) -> None:
+    for row in numba.prange(len(inputs)):
+        for column in range(outputs.shape[1]):
+            x = inputs[row, 0, column]
+            outputs[row, column] = x / (ONE + exp(-x)) * inputs[row, 1, column]
+
+
+@numba.njit(parallel=True, cache=True, fastmath={"contract"}, error_model="numpy")
+def _swiglu_backward(inputs: np.ndarray, d_outputs: np.ndarray, grads: np.ndarray) -> None:
+    for row in numba.prange(len(inputs)):
+        for column in range(d_outputs.shape[1]):
+            x = inputs[row, 0, column]
+            gate = ONE / (ONE + exp(-x))
+            d_gated = d_outputs[row, column] * gate
+            grads[row, 0, column] = d_gated * inputs[row, 1, column] * (ONE + x * (ONE - gate))
+            grads[row, 1, column] = d_gated * x
+
+
+class SwiGLU(torch.autograd.Function):
+    """silu(a) * b, for the two halves of each row."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Float[Tensor, "row 2*width"]) -> Float[Tensor, "row width"]:
+        ctx.inputs = inputs.detach().contiguous().unflatten(1, (2, -1)).numpy()
+        outputs = inputs.new_empty(len(inputs), inputs.shape[1] // 2)
+        _swiglu(ctx.inputs, outputs.numpy())
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, d_outputs: Tensor) -> Tensor:  # type: ignore[override]
+        grads = d_outputs.new_empty(ctx.inputs.shape)
+        _swiglu_backward(ctx.inputs, d_outputs.contiguous().numpy(), grads.numpy())
+        return grads.flatten(1)
+
+
+@numba.njit(parallel=True, cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+def _rms_norm(inputs: np.ndarray, epsilon: float, scales: np.ndarray, outputs: np.ndarray) -> None:
+    for row in numba.prange(len(inputs)):
+        total = np.float32(0)
+        for column in range(inputs.shape[1]):
+            total += inputs[row, column] * inputs[row, column]
+        scales[row] = scale = np.float32(1 / np.sqrt(total / inputs.shape[1] + epsilon))
+        for column in range(inputs.shape[1]):
+            outputs[row, column] = inputs[row, column] * scale
+
+
+@numba.njit(parallel=True, cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+def _rms_norm_backward(scales: np.ndarray, outputs: np.ndarray, d_outputs: np.ndarray, grads: np.ndarray) -> None:
+    for row in numba.prange(len(outputs)):
+        total, scale = np.float32(0), scales[row]
+        for column in range(outputs.shape[1]):
+            total += outputs[row, column] * d_outputs[row, column]
+        mean = total / np.float32(outputs.shape[1])
+        for column in range(outputs.shape[1]):
+            grads[row, column] = (d_outputs[row, column] - outputs[row, column] * mean) * scale
+
+
+class RMSNorm(torch.autograd.Function):
+    """Without a gain."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Float[Tensor, "row width"], epsilon: float) -> Float[Tensor, "row width"]:
+        scales, outputs = inputs.new_empty(len(inputs)), inputs.new_empty(inputs.shape)
+        _rms_norm(inputs.detach().contiguous().numpy(), epsilon, scales.numpy(), outputs.numpy())
+        ctx.save_for_backward(scales, outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
+        grads = d_outputs.new_empty(d_outputs.shape)
+        _rms_norm_backward(*(each.detach().contiguous().numpy() for each in (*ctx.saved_tensors, d_outputs, grads)))
+        return grads, None

@@ -120,6 +120,31 @@ def scatter(_: Any, array: Any, where: Any, block: Any) -> Any:
 
 
 @intrinsic
+def matmul(_: Any, left: Any, row: Any, right: Any, first: Any, column: Any, depth: Any) -> Any:
+    """`left[row : row + LANES, :depth] @ right[first : first + depth, column : column + LANES]`, in registers."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        vector = ir.VectorType(FLOAT, LANES)
+        sums = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in range(LANES)]
+        with cgutils.for_range(builder, args[5]) as loop:
+            at = _address(context, builder, right, args[2], [builder.add(args[3], loop.index), args[4]], LANES)
+            factors = builder.load(at, align=4)
+            for offset, total in enumerate(sums):
+                at = _address(
+                    context, builder, left, args[0], [builder.add(args[1], args[1].type(offset)), loop.index], 1
+                )
+                product = builder.fmul(_pick(builder, builder.load(at, align=4), [0] * LANES), factors, flags=FUSE)
+                builder.store(builder.fadd(builder.load(total), product, flags=FUSE), total)
+        parts = [builder.load(total) for total in sums]
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_pick(builder, upper, range(2 * upper.type.count), lower) for upper, lower in pairs]
+        return parts[0]
+
+    return Block(LANES)(left, types.intp, right, types.intp, types.intp, types.intp), emit
+
+
+@intrinsic
 def sum_rows(_: Any, block: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         rows = [_pick(builder, args[0], range(row * LANES, (row + 1) * LANES)) for row in range(block.rows)]

@@ -8,13 +8,13 @@ FusedEngine  any number of GPT-2s of the paper's size on a GPU, by hand-written 
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel
 
 from hf_diversity.evaluation.ssdm import apply_single
+from hf_diversity.kernels import cpu_llama
 from hf_diversity.kernels.buckets import length_buckets
 from hf_diversity.kernels.cpu_pointwise import CrossEntropy
 from hf_diversity.kernels.dropout import Masks
@@ -40,13 +40,14 @@ class Engine(Protocol):
 
 
 class EagerEngine:
-    """Its fast form on a CPU takes rows of like length together, and computes logits only where there are labels."""
+    """Its fast form on a CPU packs a Llama's rows, buckets other models' by length, and skips unlabelled logits."""
 
     is_random = True
 
     def __init__(self, model: Any, device: torch.device, fast: bool, bf16: bool) -> None:
         self.masks, self.device, self.bf16 = Masks(device), device, bf16
         self.fast = fast and device.type == "cpu" and not bf16
+        self.packs = self.fast and cpu_llama.takes(model)
         if self.fast:
             model = cpu_twin(model, self.masks)
         elif has_dropout(model):
@@ -73,14 +74,20 @@ class EagerEngine:
 
     def _losses(self, inputs: Inputs, labels: Tensor, shares: Tensor, key: Tensor) -> Iterator[Tensor]:
         """Terms that add up to the loss."""
-        if not self.fast or inputs.keys() != {"input_ids"} or labels.ndim == 1 or shares.all() or not shares.any():
+        is_labelled = shares > 0
+        can_skip = self.fast and inputs.keys() == {"input_ids"} and labels.ndim == 2 and is_labelled.any()
+        if not can_skip or (is_labelled.all() and not self.packs):
             self.masks.begin(key)
             with torch.autocast(self.device.type, torch.bfloat16, self.bf16):
                 logits = self.model(**inputs, use_cache=False).logits
             yield self.cross_entropy(logits.flatten(0, -2).float(), labels.flatten(), shares.flatten())
             return
-        lengths = ((shares.numpy() > 0) * np.arange(1, shares.shape[1] + 1)).max(1)  # nothing later has any effect
-        for rows, length in length_buckets(lengths, self.model.config):
+        lengths = (is_labelled * torch.arange(1, shares.shape[1] + 1)).amax(1)  # nothing later has any effect
+        if self.packs:
+            logits = cpu_llama.logits_at(self.model, inputs["input_ids"], lengths, is_labelled)
+            yield self.cross_entropy(logits, labels[is_labelled], shares[is_labelled])
+            return
+        for rows, length in length_buckets(lengths.numpy(), self.model.config):
             self.masks.begin(key, rows)
             places = shares[rows, :length].flatten().nonzero()[:, 0]
             logits = self._logits_at(inputs["input_ids"][rows, :length], places)
