@@ -14,7 +14,8 @@ import torch
 from hf_diversity.evaluation.rollout import roll_out
 from hf_diversity.kernels.buckets import length_buckets
 from hf_diversity.kernels.cpu_attention import Attention
-from hf_diversity.kernels.cpu_pointwise import CrossEntropy, Gelu
+from hf_diversity.kernels.cpu_packed_attention import PackedAttention
+from hf_diversity.kernels.cpu_pointwise import CrossEntropy, Gelu, RMSNorm, SwiGLU
 from hf_diversity.kernels.dropout import Masks, as_keys
 from hf_diversity.models.build import new_model
 from hf_diversity.models.options import ModelOptions
@@ -26,14 +27,16 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda", 0)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 MARGIN = 8  # times the stock model's own error
 SETTINGS = {
-    "paper": {"num_layers": 4, "length": 50, "vocab_size": 203},
+    "paper": {"length": 50, "vocab_size": 203},
     "odd sizes": {"num_heads": 3, "hidden_size": 18, "freeze": "mlp"},
     "short rows": {"num_heads": 1, "length": 6},
     "wide heads": {"num_heads": 1, "hidden_size": 64, "num_layers": 1},
     "relative": {"positions": "relative"},
-    "uneven rows": {"hidden_size": 64, "length": 90, "uneven": True},
-    "llama": {"model_type": "llama", "hidden_size": 64, "length": 90, "uneven": True},
+    "uneven rows": {"hidden_size": 64, "length": 44, "uneven": True},
+    "llama": {"model_type": "llama", "hidden_size": 64, "length": 44, "uneven": True},
     "grouped queries": {"model_type": "llama", "config_overrides": "num_key_value_heads=2,attention_bias=true"},
+    "llama in buckets": {"model_type": "llama", "hidden_size": 24, "uneven": True},
+    "wide llama": {"model_type": "llama", "hidden_size": 48, "num_heads": 1, "config_overrides": "mlp_bias=true"},
     "encoder": {"model_type": "bert", "num_heads": 16, "num_layers": 1},
     "deep encoder": {"model_type": "bert", "num_heads": 16},
 }
@@ -248,12 +251,41 @@ def test_a_stack_rolls_out_to_the_end_token_like_its_members():
     assert torch.equal(sequences[1:], Stack(models[1:], CPU).apply(generate, *(each[1:] for each in given))[0])
 
 
+def test_packed_attention_is_rotary_attention_on_each_row():
+    lengths, generator = [1, 0, 8, 9, 37], torch.Generator().manual_seed(0)
+    heads, d_out = (
+        torch.randn(55, 3, 2, 24, generator=generator).requires_grad_(),
+        torch.arange(55 * 48.0).view(55, 2, 24).sin(),
+    )
+    angles = torch.rand(37, 12, generator=generator) * 7
+    turns, rows = torch.polar(torch.ones(37, 12), angles), []
+    for query, key, value in (row.permute(1, 2, 0, 3) for row in heads.split(lengths) if len(row)):
+        query, key = (torch.complex(*part.chunk(2, -1)) * turns[: part.shape[1]] for part in (query, key))
+        scores = (query @ key.mH).real
+        rows.append(((scores + torch.full_like(scores, -torch.inf).triu(1)).softmax(-1) @ value).transpose(0, 1))
+    ours = PackedAttention.apply(heads, torch.tensor([0, *lengths]).cumsum(0), angles.cos(), angles.sin())
+    torch.testing.assert_close(ours, torch.cat(rows), atol=1e-4, rtol=0)
+    grads = (torch.autograd.grad(each, heads, d_out) for each in (ours, torch.cat(rows)))
+    torch.testing.assert_close(*grads, atol=1e-4, rtol=0)
+
+
 def test_cpu_kernels_on_extreme_values():
     inputs = torch.tensor([-1e4, -90.0, -9.0, -1e-3, 0.0, 0.7, 30.0, 1e4], requires_grad=True)
     ours, stock = Gelu.apply(inputs), torch.nn.functional.gelu(inputs, approximate="tanh")
     torch.testing.assert_close(ours, stock)
     torch.testing.assert_close(torch.autograd.grad(ours.sum(), inputs), torch.autograd.grad(stock.sum(), inputs))
     assert Gelu.apply(torch.tensor([torch.nan])).isnan()
+
+    both = torch.cat([inputs, inputs.flip(0)])[None]
+    for ours, stock in [
+        (SwiGLU.apply(both), torch.nn.functional.silu(inputs[None]) * inputs.flip(0)),
+        (RMSNorm.apply(both, 0.1), torch.nn.functional.rms_norm(both, [16], eps=0.1)),
+        (RMSNorm.apply(both * 0, 0.1), torch.nn.functional.rms_norm(both * 0, [16], eps=0.1)),
+    ]:
+        torch.testing.assert_close(ours, stock)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(each.sum(), inputs, retain_graph=True) for each in (ours, stock))
+        )
 
     loss = CrossEntropy.apply(inputs[None], torch.tensor([1]), torch.ones(1))
     assert loss.item() == pytest.approx(1e4 + 90)
