@@ -140,7 +140,7 @@ def test_a_config_file_gives_what_it_names_but_for_the_tasks_fields(tmp_path):
         ("llama", {"config_overrides": "tie_word_embeddings=true", "freeze": "head"}, "is tied"),
         ("mamba", {"freeze": "attention"}, "neither attention nor mlp"),
         (OWN, {"freeze": "mlp"}, "has no mlp"),
-        (OWN, {"config_overrides": "gian=2"}, "did you mean 'Gain'"),
+        (OWN, {"config_overrides": "flow=2"}, "did you mean 'flaw'"),
         (OWN, {"config_overrides": "flaw=peeks"}, "not causal"),
         (OWN, {"config_overrides": "flaw=pools"}, "must give logits of shape"),
     ],

@@ -6,13 +6,13 @@ from typing import Any
 import numba
 
 
-def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+def cached_njit(*signature: str, **options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit`, cached on disk if the package's folder or the user's cache can be written."""
 
     def decorate(function: Callable[..., Any]) -> Any:
         try:
-            return numba.njit(cache=True, **options)(function)
+            return numba.njit(*signature, cache=True, **options)(function)
         except RuntimeError:  # "cannot cache function: no locator available"
-            return numba.njit(**options)(function)
+            return numba.njit(*signature, **options)(function)
 
     return decorate

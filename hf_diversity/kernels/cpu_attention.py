@@ -20,13 +20,16 @@ from hf_diversity.kernels.simd import LANES, exp, full, gather, load, maximum, s
 Heads = Float[Tensor, "batch head position dim"]
 MAX_HEAD_DIM = 32  # wider heads suit PyTorch's matrix products better
 _UNUSED = np.empty((1, 1, 1, LANES), np.float32)
+# The arguments' types. Left to itself, Numba would compile again for each family's layout of the heads.
+_STRIDED, _DENSE, _GRADS = "f4[:, :, :, :]", "f4[:, :, :, ::1]", "f4[:, :, :, :, :], f4[:, :, :, :, ::1]"
+_SHARED = ", ".join([*[_STRIDED] * 4, _DENSE, _DENSE, "f8", "b1", _DENSE])
 
 
 @functools.cache
 def _kernels(dim: int, drops: bool, relative: bool) -> tuple[Any, Any]:
     """The arguments are constants to the compiler, which leaves out what they switch off."""
 
-    @cached_njit(parallel=True)
+    @cached_njit(f"void({_SHARED}, {_STRIDED})", parallel=True)
     def forward(
         query: Any, key: Any, value: Any, bias: Any, mask: Any, tables: Any, scale: float, causal: bool, stats: Any,
         out: Any,
@@ -61,7 +64,7 @@ def _kernels(dim: int, drops: bool, relative: bool) -> tuple[Any, Any]:
                 store(stats[task], 2 * i, top)
                 store(stats[task], 2 * i + 1, 1.0 / total)
 
-    @cached_njit(parallel=True)
+    @cached_njit(f"void({_SHARED}, {_STRIDED}, {_GRADS})", parallel=True)
     def backward(
         query: Any, key: Any, value: Any, bias: Any, mask: Any, tables: Any, scale: float, causal: bool, stats: Any,
         d_out: Any, grads: Any, d_tables: Any,

@@ -12,11 +12,12 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from hf_diversity.core.jit import cached_njit
 from hf_diversity.kernels.simd import LANES, exp, full, load, matmul, maximum, store
 
 _FUTURE = np.tril(np.full((LANES, LANES), -np.inf, np.float32), -1)  # by key and query
-_jit = numba.njit(cache=True, fastmath={"contract"}, error_model="numpy")
-_parallel = numba.njit(parallel=True, cache=True, error_model="numpy")
+_jit = cached_njit(fastmath={"contract"}, error_model="numpy")
+_parallel = cached_njit(parallel=True, error_model="numpy")
 
 
 @_jit

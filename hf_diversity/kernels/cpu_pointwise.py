@@ -78,7 +78,7 @@ class CrossEntropy(torch.autograd.Function):
         return (grads if d_loss == 1 else grads * d_loss), None, None
 
 
-@numba.njit(parallel=True, cache=True, fastmath={"contract"}, error_model="numpy")
+@cached_njit(parallel=True, fastmath={"contract"}, error_model="numpy")
 def _swiglu(inputs: np.ndarray, outputs: np.ndarray) -> None:
     for row in numba.prange(len(inputs)):
         for column in range(outputs.shape[1]):
@@ -86,7 +86,7 @@ def _swiglu(inputs: np.ndarray, outputs: np.ndarray) -> None:
             outputs[row, column] = x / (ONE + exp(-x)) * inputs[row, 1, column]
 
 
-@numba.njit(parallel=True, cache=True, fastmath={"contract"}, error_model="numpy")
+@cached_njit(parallel=True, fastmath={"contract"}, error_model="numpy")
 def _swiglu_backward(inputs: np.ndarray, d_outputs: np.ndarray, grads: np.ndarray) -> None:
     for row in numba.prange(len(inputs)):
         for column in range(d_outputs.shape[1]):
@@ -114,7 +114,7 @@ class SwiGLU(torch.autograd.Function):
         return grads.flatten(1)
 
 
-@numba.njit(parallel=True, cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+@cached_njit(parallel=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 def _rms_norm(inputs: np.ndarray, epsilon: float, scales: np.ndarray, outputs: np.ndarray) -> None:
     for row in numba.prange(len(inputs)):
         total = np.float32(0)
@@ -125,7 +125,7 @@ def _rms_norm(inputs: np.ndarray, epsilon: float, scales: np.ndarray, outputs: n
             outputs[row, column] = inputs[row, column] * scale
 
 
-@numba.njit(parallel=True, cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+@cached_njit(parallel=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 def _rms_norm_backward(scales: np.ndarray, outputs: np.ndarray, d_outputs: np.ndarray, grads: np.ndarray) -> None:
     for row in numba.prange(len(outputs)):
         total, scale = np.float32(0), scales[row]

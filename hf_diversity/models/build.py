@@ -26,7 +26,7 @@ def new_model(
             if FACTORY.fullmatch(options.model_type) and not num_labels:
                 model = from_factory(options, vocab_size, max_length, token_ids)
             else:
-                model = _from_config(new_config(options, vocab_size, max_length, num_labels, token_ids), num_labels)
+                model = _from_config(new_config(options, vocab_size, max_length, num_labels, token_ids), options)
             if not num_labels:
                 trials.check_causal_lm(model, vocab_size, max_length)
     except InputError:
@@ -50,9 +50,9 @@ def can_stack(model: Any) -> bool:
     return (is_stock and model.config.model_type in KNOWN_TO_STACK) or trials.stacks(model)
 
 
-def _from_config(config: Any, num_labels: int | None) -> Any:
-    auto_class = AutoModelForSequenceClassification if num_labels else AutoModelForCausalLM
-    if config.model_type not in KNOWN_TO_STACK or config.num_hidden_layers * config.hidden_size > 1_024:
+def _from_config(config: Any, options: ModelOptions) -> Any:
+    auto_class = AutoModelForSequenceClassification if config.model_type == "bert" else AutoModelForCausalLM
+    if options.model_type not in ("gpt2", "bert") or options.overrides:  # the options know the size of those
         with torch.random.fork_rng(devices=[]), torch.device("meta"):
             size = auto_class.from_config(config).num_parameters()
         if size > MAX_WEIGHTS:

@@ -1,15 +1,20 @@
-# A small GPT-2 that learns to reduce circuits step by step.
+# A small Llama that learns to reduce circuits step by step. With absolute positions and AdamW, half the runs do not.
 task: traces
 trace_style: compact
-num_layers: 3
+model_type: llama
+num_layers: 2
 num_heads: 4
 hidden_size: 64
-initializer_range: 0.1 # from GPT-2's 0.02, a model this narrow does not learn the task in time
-learning_rate: 3.0e-3
-lr_scheduler_type: cosine
+mlp_ratio: 2
+initializer_range: 0.06
+optim: muon
+learning_rate: 8.0e-3
+lr_scheduler_type: linear
 warmup_steps: 50
 max_grad_norm: 1.0
+adam_beta1: 0.7 # with more momentum, the plateau before the model learns to add lasts longer
 adam_beta2: 0.98
+batch_size: 32
 max_steps: 2000
 num_evals: 12
 test_size: 500
