@@ -95,7 +95,9 @@ class ModelOptions(Options):
             raise InputError(
                 f"hidden_size={self.hidden_size} cannot be shared by num_heads={self.num_heads}; use a multiple of it"
             )
-        if (size := self.num_layers * self.hidden_size * (4 * self.hidden_size + 2 * self.intermediate_size)) > MAX_WEIGHTS:
+        if (
+            size := self.num_layers * self.hidden_size * (4 * self.hidden_size + 2 * self.intermediate_size)
+        ) > MAX_WEIGHTS:
             raise InputError(
                 f"num_layers={self.num_layers} and hidden_size={self.hidden_size} make {size:,} weights, and the limit "
                 f"for a model from scratch is {MAX_WEIGHTS:,}; lower either"

@@ -48,7 +48,7 @@ class EagerEngine:
         self.masks, self.device, self.bf16 = Masks(device), device, bf16
         self.fast = fast and device.type == "cpu" and not bf16
         self.packs = self.fast and cpu_llama.takes(model)
-        if self.fast:
+        if self.fast and not self.packs:
             model = cpu_twin(model, self.masks)
         elif has_dropout(model):
             model = plain_twin(model, self.masks)

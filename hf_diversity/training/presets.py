@@ -35,6 +35,8 @@ def run_config(preset: str | None = None, *, pretrained: bool | None = None, **o
         _check_kind(preset, "model_name_or_path" in start, pretrained, options)
 
     start = {name: value for name, value in start.items() if any(name in each.model_fields for each in ALL_BUT_TASKS)}
+    if "positions" in options and start.get("model_type") == "llama":
+        del start["model_type"]  # that option chooses between two GPT-2s
     if "num_train_epochs" in options:
         start.pop("max_steps", None)
     if "use_peft" in options and not PretrainedOptions(use_peft=options["use_peft"]).use_peft:
