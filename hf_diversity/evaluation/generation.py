@@ -61,7 +61,8 @@ def generate(model: Any, completions: Sequence[Completion], on_finished: Callabl
     waiting = sorted(completions, key=lambda each: -len(each.prompt))
     if waiting and is_packed(model):
         return _generate_in_slots(model, deque(waiting), on_finished)
-    can_pad = not any(adapter.is_prompt_learning for adapter in getattr(model, "peft_config", {}).values())
+    adapters = getattr(model, "peft_config", {}).values()
+    can_pad = not (any(adapter.is_prompt_learning for adapter in adapters) or hasattr(model.config, "factory"))
     for _, group in itertools.groupby(waiting, lambda each: (each.max_new_tokens, can_pad or len(each.prompt))):
         alike = list(group)
         for start in range(0, len(alike), PLAIN_BATCH_SIZE):

@@ -89,11 +89,10 @@ def load_model(source: Source, dtype: torch.dtype, device: torch.device, in_4bit
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
         )
         settings |= {"quantization_config": quantization, "device_map": {"": device}}
-    with torch.device("meta"):
-        shell = AutoModelForCausalLM.from_config(
-            source.base.load(AutoConfig), trust_remote_code=source.trust_remote_code
-        )
-    check_room(shell.num_parameters() * (0.6 if in_4bit else dtype.itemsize), device, source.name)
+    if not hasattr(config := source.base.load(AutoConfig), "auto_map"):  # a model's own code may not build without data
+        with torch.device("meta"):
+            size = AutoModelForCausalLM.from_config(config).num_parameters()
+        check_room(size * (0.6 if in_4bit else dtype.itemsize), device, source.name)
     model = _without_dropout(source.base.load(AutoModelForCausalLM, **settings))
     if not source.is_adapter:
         return model

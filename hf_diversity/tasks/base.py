@@ -72,7 +72,7 @@ class Task(Options):
     @property
     def fingerprint(self) -> str:
         """Changes when the task does although its fields stay the same, so that old scores are not taken for new."""
-        if type(self).__module__.startswith(f"{__package__}."):
+        if type(self).__module__.startswith(f"{__package__}.") or type(self).splits is Task.splits:
             return ""
         try:
             scoring = inspect.getsource(type(self).score)
