@@ -8,7 +8,7 @@ import datasets
 import pytest
 import torch
 import transformers
-from accelerate import tracking
+from accelerate import PartialState
 from test_training import TINY, WORLD, assert_close, new_model, recipe, sweep
 
 from hf_diversity import InputError, SSDMCallback, load_results
@@ -17,7 +17,7 @@ from hf_diversity.report.settings import settings_of
 from hf_diversity.ssdm.described import world_of
 from hf_diversity.ssdm.recognition import mismatch
 from hf_diversity.ssdm.sampler import Sampler
-from hf_diversity.training import publishing, trainer
+from hf_diversity.training import trainer
 from hf_diversity.training.presets import run_config
 
 
@@ -59,13 +59,13 @@ def test_the_launchers_mixed_precision_is_used(tmp_path, monkeypatch, fast):
     assert 1e-6 < abs(recipe(tmp_path / "low", {"fast": fast}, **TINY).scores[12]["train"]["loss"] - exact) < 0.02
 
 
-def test_a_sweep_sends_each_run_to_a_tracker(tmp_path, monkeypatch):
-    kind = mock.Mock(requires_logging_directory=True)
-    monkeypatch.setitem(tracking.LOGGER_TYPE_TO_CLASS, "tensorboard", kind)
-    monkeypatch.setattr(publishing, "get_available_reporting_integrations", lambda: ["tensorboard"])
-    runs = sweep(tmp_path, {"report_to": "tensorboard", "stack_size": 2}, **TINY, seed=[0, 1])
-    assert [call.args[1] for call in kind.call_args_list] == [run.path for run in runs]
-    assert kind().log.call_args.args[0]["eval_train_loss"] == runs[1].scores[12]["train"]["loss"]
+def test_a_sweep_sends_each_run_to_a_tracker(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    PartialState._reset_state()  # as in a process that has made no Trainer
+    for run in sweep(tmp_path, {"report_to": "tensorboard", "stack_size": 2}, **TINY, seed=[0, 1]):
+        logged = events.EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("eval_train_loss")
+        expected = {step: scores["train"]["loss"] for step, scores in run.scores.items()}
+        assert {event.step: event.value for event in logged} == pytest.approx(expected)
 
 
 def own_run(folder, callback, make_optimizer=None, seed=0, **world):

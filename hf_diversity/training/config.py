@@ -64,7 +64,8 @@ class RunConfig:
         return self._hash
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.task, self.model, self.training)
+        """A worker cannot work out the identity of a task that was typed into a notebook."""
+        return type(self), (self.task, self.model, self.training), {"identity": self.identity}
 
     def with_training(self, **changes: Any) -> Self:
         return replace(self, training=self.training.model_copy(update=changes))

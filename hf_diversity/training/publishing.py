@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import huggingface_hub
+from accelerate import PartialState
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS
+from accelerate.utils import patch_environment
 from transformers.integrations import get_available_reporting_integrations
 
 from hf_diversity.core.digests import model_files
@@ -28,6 +30,8 @@ def trackers(launch: TrainingLaunch) -> list[str]:
 def report_run(run: Run, launch: SweepLaunch) -> None:
     """A tracker follows one run at a time, and a stack has many. So a sweep sends each run when it has ended."""
     for name in trackers(launch):
+        with patch_environment(local_rank=-1, world_size=1):  # the trackers need a state, but no process group
+            PartialState()
         kind = LOGGER_TYPE_TO_CLASS[name]
         if kind.requires_logging_directory:
             tracker = kind(name, run.path)
