@@ -121,7 +121,7 @@ def test_the_fitted_tokenizer_loses_nothing():
 @pytest.mark.parametrize(
     ("options", "metric"),
     [
-        ({"task": "ssdm", **WORLD}, "loss_fact"),
+        ({"task": "ssdm", **WORLD}, "acc_fact"),
         ({"task": "traces", "budget": 100, "depth": 2, "num_structures": 4, "trace_style": "compact"}, "acc_trace"),
         ({"task": "classify", "budget": 100, "depth": 2, "num_structures": 4}, "accuracy"),
         ({"task": Shout}, "acc_answer"),

@@ -186,6 +186,8 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     """Spell out what that version had no option for. An option that is still missing was None."""
     config = record["config"]
     added: dict[str, Any] = {"data_seed": config.get("seed", 0)}
+    if config.get("task") == "ssdm":
+        added["chain_order"] = 1
     if "model_name_or_path" in config:
         added |= {"optim": "adamw", "lora_dropout": 0.0, "load_in_4bit": False, "match": "auto"}
     elif "hidden_size" in config:

@@ -61,16 +61,11 @@ class EvalSet:
 
 
 @torch.no_grad()
-def evaluate(
-    eval_sets: Sequence[EvalSet], apply: Apply, device: torch.device, vocab_size: int = 0
-) -> list[SplitScores]:
-    """Model `i` of the stack is scored on set `i`. The sets share their sizes, but not their numbers of splits.
-
-    `vocab_size` is the models', if they have more tokens than the world.
-    """
+def evaluate(eval_sets: Sequence[EvalSet], apply: Apply, device: torch.device) -> list[SplitScores]:
+    """Model `i` of the stack is scored on set `i`. The sets share their sizes, but not their numbers of splits."""
     options, num_rows = eval_sets[0].world.options, max(len(eval_set.noise) for eval_set in eval_sets)
     half, chunks = options.seq_len // 2, []
-    per_row = options.seq_len * max(options.vocab_size, vocab_size // 16, 200)
+    per_row = options.seq_len * max(options.vocab_size, 200)
     num_chunks = math.ceil(num_rows * per_row / LOGITS_PER_CHUNK)
     for chunk in torch.arange(num_rows).chunk(num_chunks):
         picks = [chunk % len(eval_set.noise) for eval_set in eval_sets]  # a shorter set starts over

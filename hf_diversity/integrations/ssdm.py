@@ -52,7 +52,7 @@ class SSDM(GeneratorBuilder):
 
     def rows_per_table(self) -> int:
         options = self.config.options
-        return NUMBERS_PER_TABLE // (options.seq_len + options.num_generic**2 + options.num_facts)
+        return NUMBERS_PER_TABLE // (options.seq_len + options.num_contexts * options.num_generic + options.num_facts)
 
     def table(self, split: str, start: int, stop: int) -> pa.Table:
         rows = self.samplers[split].scoring_rows(start, stop)

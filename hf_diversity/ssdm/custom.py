@@ -36,10 +36,12 @@ def read_chains(given: Any) -> Chains | None:
         return None
     lists = _lists("chains", given)
     chains = [_matrix(f"chains[{index}]", chain) for index, chain in enumerate(_at_least(lists, depth=3))]
-    size = len(chains[0])
+    height, size = len(chains[0]), len(chains[0][0])
     for index, chain in enumerate(chains):
-        if (len(chain), len(chain[0])) != (size, size):
-            raise InputError(f"chains[{index}] is {len(chain)} x {len(chain[0])}; every chain must be {size} x {size}")
+        if (len(chain), len(chain[0])) != (height, size):
+            raise InputError(
+                f"chains[{index}] is {len(chain)} x {len(chain[0])}; every chain must be {height} x {size}"
+            )
         for state, row in enumerate(chain):
             if min(row) < 0:
                 raise InputError(f"chains[{index}] row {state} has {min(row)}; a probability cannot be negative")

@@ -16,6 +16,8 @@ def world_options_in(config: Mapping[str, Any]) -> WorldOptions:
         return WorldOptions(**config)
     if config["task"] != "ssdm":
         raise InputError(f"a run with task={config['task']!r} has no SSDM world; use a run with task='ssdm'")
+    if "model_name_or_path" in config:
+        raise InputError("a pretrained model read its world as sentences, not as tokens; use a run from scratch")
     options = {name: config[name] for name in WorldOptions.model_fields if name in config}
     return WorldOptions(**options | {"seed": config.get("data_seed", config.get("seed", 0))})
 

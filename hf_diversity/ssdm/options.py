@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from hf_diversity.core.options import InputError, Options
 from hf_diversity.ssdm import custom
 
-MAX_PAIRS = 10_000_000
+MAX_PAIRS, MAX_CONTEXTS = 10_000_000, 256
 
 
 class Stage(NamedTuple):
@@ -32,6 +32,8 @@ class WorldOptions(Options):
     """Number of source-target pairs. Default: 100."""
     num_generic: int | None = Field(None, ge=1, le=256)
     """Number of generic tokens. Default: 3."""
+    chain_order: int = Field(1, ge=1, le=8)
+    """The number of generic tokens before it on which a generic token depends."""
     seq_len: int = Field(50, ge=4, le=4_096)
     """Tokens in a row. The first half is the prompt."""
     seed: int = Field(0, ge=0)
@@ -43,16 +45,17 @@ class WorldOptions(Options):
     exposure: Annotated[custom.Exposure | None, BeforeValidator(custom.read_exposure)] = None
     """Your own mask of 0 and 1, a row per template and a column per fact: nested lists, or a JSON or .npy file."""
     chains: Annotated[custom.Chains | None, BeforeValidator(custom.read_chains)] = None
-    """Your own transition matrix, or one per template."""
+    """Your own transition matrix, or one per template, with a row for each context of chain_order tokens."""
     slots: Annotated[custom.Slots | None, BeforeValidator(custom.read_slots)] = None
     """Your own [source, target] positions, counted from 0: one pair, or one per template."""
     earlier_stages: tuple[Stage, ...] | None = None
-    """Filled in from init_from: what the model was shown before, which is then not out of distribution."""
+    """Filled in from init_from and div_schedule: what else the model is shown, and so is not out of distribution."""
 
     @model_validator(mode="after")
     def _settle_world(self) -> Self:
         self._settle_sizes()
         self._settle_div()
+        self._check_order()
         if self.seq_len % 2:
             raise InputError(f"seq_len={self.seq_len} has no equal halves; use {self.seq_len + 1}")
         if self.slots:
@@ -81,6 +84,10 @@ class WorldOptions(Options):
     def stage(self) -> Stage:
         assert self.div
         return Stage(self.div, self.num_celebrities, self.exposure)
+
+    @property
+    def num_contexts(self) -> int:
+        return self.shape[2] ** self.chain_order
 
     @property
     def num_chains(self) -> int:
@@ -118,13 +125,29 @@ class WorldOptions(Options):
                 f"use MC1Pos{count}, MC{count}Pos1 or MC{count}Pos{count}"
             )
         in_mask = len(self.exposure[0]) if self.exposure else None
-        in_chains = len(self.chains[0]) if self.chains else None
+        in_chains = len(self.chains[0][0]) if self.chains else None
         self.settle(
             structure=f"MC{num_chains}Pos{num_slots}",
             num_templates=num_templates,
             num_facts=_agree("facts", default=100, num_facts=self.num_facts, exposure=in_mask),
             num_generic=_agree("generic tokens", default=3, num_generic=self.num_generic, chains=in_chains),
         )
+
+    def _check_order(self) -> None:
+        order, count = self.chain_order, self.num_contexts
+        if count > MAX_CONTEXTS:
+            raise InputError(
+                f"chain_order={order} with num_generic={self.num_generic} makes {count:,} contexts, and the limit is "
+                f"{MAX_CONTEXTS}; lower either"
+            )
+        if self.chains and len(self.chains[0]) != count:
+            raise InputError(
+                f"chains has {len(self.chains[0])} rows, but chain_order={order} needs {count}; change one"
+            )
+        if order > 1 and order >= self.seq_len // 2:
+            raise InputError(
+                f"chain_order={order} needs that many generic tokens in a prompt; use seq_len={2 * order + 2}"
+            )
 
     def _settle_div(self) -> None:
         num_templates, num_facts, _ = self.shape

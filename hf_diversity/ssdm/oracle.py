@@ -35,7 +35,7 @@ class Belief(NamedTuple):
     slot_evidence: Float[Tensor, "row template"]
     """The log-probability of each template, together with the fact tokens and their positions."""
     state: Int[Tensor, " row"]
-    """The last generic token, or `num_generic` before the first."""
+    """In the world's `walk`."""
     target: Int[Tensor, " row"]
     """The target of the source that was seen; 0 before it."""
 
@@ -54,6 +54,7 @@ class BayesOracle(nn.Module):
     """Called like a causal language model. Give a `world` (or a run's config), or else the options of one."""
 
     transitions: Float[Tensor, "state template generic"]
+    successors: Int[Tensor, "state generic"]
     fact_given_template: Float[Tensor, "fact template"]
     template_prior: Float[Tensor, " template"]
     slots: Int[Tensor, "2 template"]
@@ -72,7 +73,8 @@ class BayesOracle(nn.Module):
         pairs = self.world.exposure if prior == "train" else np.ones_like(self.world.exposure)
         joint = pairs / pairs.sum(0) * self.world.fact_frequencies
         tables = {
-            "transitions": np.concatenate([self.world.chains, self.world.stationary[:, None]], 1).swapaxes(0, 1),
+            "transitions": self.world.walk.probabilities.swapaxes(0, 1),
+            "successors": self.world.walk.successors,
             "fact_given_template": joint.T / joint.sum(1),
             "template_prior": joint.sum(1),
             "slots": self.world.slots.T,
@@ -108,7 +110,7 @@ class BayesOracle(nn.Module):
 
     def _before_any_token(self, num_rows: int) -> Belief:
         prior, zeros = self.template_prior.log().expand(num_rows, -1), self.slots.new_zeros(num_rows)
-        return Belief(0, torch.zeros_like(prior), prior, zeros + self.num_generic, zeros)
+        return Belief(0, torch.zeros_like(prior), prior, zeros + self.world.walk.start, zeros)
 
     def _roles(self, position: int) -> tuple[Bool[Tensor, " template"], ...]:
         """The templates in which this position holds a generic token, the source, and the target."""
@@ -119,7 +121,8 @@ class BayesOracle(nn.Module):
         at_generic, at_source, at_target = self._roles(belief.position)
         fact = token - self.num_generic
         is_generic, is_source = fact < 0, (fact >= 0) & (fact < self.num_facts)
-        step = self.transitions[belief.state, :, token.clamp(max=self.num_generic - 1)]
+        generic = token.clamp(max=self.num_generic - 1)
+        step = self.transitions[belief.state, :, generic]
         fits_slots = torch.where(
             is_source[:, None],
             at_source * self.fact_given_template[fact.clamp(0, self.num_facts - 1)],
@@ -129,7 +132,7 @@ class BayesOracle(nn.Module):
             position=belief.position + 1,
             chain_evidence=belief.chain_evidence + step.where(is_generic[:, None], 1).log(),
             slot_evidence=belief.slot_evidence + fits_slots.log(),
-            state=token.where(is_generic, belief.state),
+            state=self.successors[belief.state, generic].where(is_generic, belief.state),
             target=(token + self.num_facts).where(is_source, belief.target),
         )
 

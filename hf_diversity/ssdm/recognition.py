@@ -34,9 +34,11 @@ def _census(world: World, rows: Rows) -> tuple[int, int]:
     is_generic = (rows >= 0) & (rows < num_generic)
     facts = rows[:, world.slots[:, 0]] - num_generic  # by row and template
     fits = (facts >= 0) & (facts < num_facts) & (rows[:, world.slots[:, 1]] == facts + num_generic + num_facts)
-    steps, counted = rows.clip(0, num_generic - 1), is_generic[:, :-1] & is_generic[:, 1:]
-    logs = np.log(world.chains + 1e-9)
-    likelihoods = np.stack([(log[steps[:, :-1], steps[:, 1:]] * counted).sum(1) for log in logs], 1)
+    probabilities, successors, start = world.walk
+    logs, states, likelihoods = np.log(probabilities + 1e-9), np.full(len(rows), start), np.zeros(facts.shape)
+    for tokens, counted in zip(rows.clip(0, num_generic - 1).T, is_generic.T, strict=True):
+        likelihoods += (logs[:, states, tokens] * counted).T
+        states = np.where(counted, successors[states, tokens], states)
     kept = fits.any(1).nonzero()[0]
     templates = np.where(fits, likelihoods, -np.inf).argmax(1)[kept]
     facts = facts[kept, templates]

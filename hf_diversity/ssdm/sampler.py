@@ -30,7 +30,7 @@ class Sampler:
         self._fact_cdf = _cdf(world.fact_frequencies if split == "train" else pairs.sum(0) > 0)
         self._num_choices = pairs.sum(0)
         self._choices = (~pairs).argsort(0, kind="stable")  # each fact's templates come first in its column
-        self._chain_cdfs = _cdf(np.concatenate([world.chains, world.stationary[:, None]], 1))
+        self._chain_cdfs = _cdf(world.walk.probabilities)
 
     def rows(self, start: int, stop: int) -> Rows:
         """The tokens of rows `start` to `stop`, and what each was drawn from."""
@@ -71,7 +71,7 @@ class Sampler:
 
     def _realize(self, template: np.ndarray, chain: np.ndarray, fact: np.ndarray, noise: np.ndarray) -> Rows:
         slots, every = self.world.slots[template], np.arange(len(fact))
-        input_ids = _walk(self._chain_cdfs, chain.astype(np.int64), slots, noise[:, 3:])
+        input_ids = _walk(self._chain_cdfs, *self.world.walk[1:], chain.astype(np.int64), slots, noise[:, 3:])
         input_ids[every, slots[:, 0]] = self.world.sources[fact]
         input_ids[every, slots[:, 1]] = self.world.targets[fact]
         return {
@@ -90,16 +90,18 @@ def _cdf(weights: np.ndarray) -> np.ndarray:
 
 
 @cached_njit(nogil=True)
-def _walk(cdfs: np.ndarray, chain: np.ndarray, slots: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Run each row's chain over its positions, stepping over the slots. A chain's last CDF draws its first token."""
+def _walk(
+    cdfs: np.ndarray, successors: np.ndarray, start: int, chain: np.ndarray, slots: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
+    """Run each row's chain over its positions, stepping over the slots."""
     num_generic = cdfs.shape[2]
     tokens = np.empty(noise.shape, np.int32)
     for row in range(len(noise)):
-        state = num_generic
+        state = start
         for position in range(noise.shape[1]):
             if position != slots[row, 0] and position != slots[row, 1]:
                 token = 0
                 for below in range(num_generic - 1):
                     token += noise[row, position] >= cdfs[chain[row], state, below]
-                tokens[row, position] = state = token
+                tokens[row, position], state = token, successors[state, token]
     return tokens

@@ -97,10 +97,15 @@ class Scores:
 
     @cached_property
     def _model_and_chain(self) -> tuple[Float[Tensor, "row half generic"], Float[Tensor, "row half generic"]]:
-        """Log-probabilities of the generic tokens. The chain continues from the last generic token before each."""
+        """Log-probabilities of the generic tokens. The chain continues from the last generic tokens before each."""
         positions = torch.arange(self._sequences.shape[1], device=self._sequences.device)
-        last_generic = (positions * self._is_generic).cummax(1).values[:, self._half - 1 : -1]
-        chain = self._rows["transitions"][self._every[:, None], self._sequences.gather(1, last_generic)]
+        last_generic = (positions * self._is_generic).cummax(1).values
+        transitions, place = self._rows["transitions"], last_generic[:, self._half - 1 : -1]
+        context, weight = self._sequences.gather(1, place), self._num_generic
+        while weight < transitions.shape[1]:  # a chain of higher order
+            place = last_generic.gather(1, (place - 1).clamp(min=0))
+            context, weight = context + weight * self._sequences.gather(1, place), weight * self._num_generic
+        chain = transitions[self._every[:, None], context]
         return self._logits[..., : self._num_generic].log_softmax(-1), chain.float().log()
 
     def _mean_divergence(self, log_p: Tensor, log_q: Tensor) -> PerExample:

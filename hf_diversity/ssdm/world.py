@@ -12,6 +12,7 @@ trained in which templates; every other pair is out of distribution.
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -20,10 +21,19 @@ from hf_diversity.core.seeds import stream
 from hf_diversity.ssdm.options import Stage, WorldOptions
 
 
+class Walk(NamedTuple):
+    """The chains as an automaton. Its states are the contexts, and then the shorter ones with which a row begins."""
+
+    probabilities: Float[np.ndarray, "template state generic"]
+    successors: Int[np.ndarray, "state generic"]
+    start: int
+
+
 @dataclass(frozen=True, eq=False)
 class World:
     options: WorldOptions
-    chains: Float[np.ndarray, "template generic generic"]
+    chains: Float[np.ndarray, "template context generic"]
+    """A context is the last `chain_order` generic tokens, read as the digits of a number, the oldest first."""
     slots: Int[np.ndarray, "template 2"]
     exposure: Bool[np.ndarray, "template fact"]
     fact_frequencies: Float[np.ndarray, " fact"]
@@ -35,7 +45,7 @@ class World:
         half = options.seq_len // 2
 
         own_chains = options.chains or stream(options.seed, "chains").dirichlet(
-            np.ones(num_generic), (options.num_chains, num_generic)
+            np.ones(num_generic), (options.num_chains, options.num_contexts)
         )
         chains = np.array(own_chains, dtype=float)
         chains /= chains.sum(-1, keepdims=True)
@@ -55,13 +65,36 @@ class World:
         )
 
     @cached_property
-    def stationary(self) -> Float[np.ndarray, "template generic"]:
+    def stationary(self) -> Float[np.ndarray, "template context"]:
         """Where each chain starts. Of several stationary distributions this is the one of least norm."""
-        size = self.chains.shape[-1]
-        balance = np.concatenate([self.chains.mT - np.eye(size), np.ones((len(self.chains), 1, size))], 1)
+        num_templates, size, _ = self.chains.shape
+        moves = np.zeros((num_templates, size, size))
+        moves[:, np.arange(size)[:, None], self._next_contexts] = self.chains
+        balance = np.concatenate([moves.mT - np.eye(size), np.ones((num_templates, 1, size))], 1)
         solution = np.linalg.pinv(balance, rtol=1e-12)[..., -1]
         solution[solution < 1e-12] = 0
         return solution / solution.sum(-1, keepdims=True)
+
+    @cached_property
+    def walk(self) -> Walk:
+        """A row's first tokens follow the stationary distribution of the contexts, one digit after another."""
+        num_templates, size, num_generic = self.chains.shape
+        probabilities, successors, offset = [self.chains], [self._next_contexts], size
+        for length in range(self.options.chain_order):
+            joint = self.stationary.reshape(num_templates, num_generic**length, num_generic, -1).sum(-1)
+            totals = joint.sum(-1, keepdims=True)
+            probabilities.append(
+                np.divide(joint, totals, np.full_like(joint, 1 / num_generic), where=totals > 0) if length else joint
+            )
+            offset += num_generic**length
+            first = offset if length + 1 < self.options.chain_order else 0
+            successors.append(first + np.arange(num_generic ** (length + 1)).reshape(-1, num_generic))
+        return Walk(np.concatenate(probabilities, 1), np.concatenate(successors), size)
+
+    @property
+    def _next_contexts(self) -> Int[np.ndarray, "context generic"]:
+        _, size, num_generic = self.chains.shape
+        return np.arange(size * num_generic).reshape(size, num_generic) % size
 
     @cached_property
     def seen(self) -> Bool[np.ndarray, "template fact"]:

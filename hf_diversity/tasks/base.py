@@ -29,6 +29,7 @@ class Task(Options):
     DEFAULTS: ClassVar[dict[str, Any]] = {}  # of the model's options
     NAMED_BY: ClassVar[tuple[str, ...]] = ()  # the options that every run folder's name shows, beside the seed
     REPORT: ClassVar[Description] = OWN_TASK
+    REPEATS_PROMPTS: ClassVar[bool] = False  # it tests on training prompts by design, so those are no leak
 
     seed: int = Field(0, ge=0)
     """The seed of the data."""

@@ -33,8 +33,6 @@ class Split:
 
 
 class TextTokens(Tokens):
-    is_ragged = True
-
     def __init__(self, task: Task, splits: Splits, pretrained: Pretrained | None) -> None:
         super().__init__(pretrained)
         self.task, self.options = task, task if isinstance(task, TextOptions) else TextOptions()
@@ -87,7 +85,11 @@ class TextTokens(Tokens):
         ]
         trained = [example.prompt for example in self.splits[TRAIN].examples] if TRAIN in self.splits else []
         for name, split in self.tests.items():
-            if trained and (leaks := find_leaks(trained, [example.prompt for example in split.examples])):
+            if (
+                trained
+                and not self.task.REPEATS_PROMPTS
+                and (leaks := find_leaks(trained, [example.prompt for example in split.examples]))
+            ):
                 notes.append(
                     f"Leak: {len(leaks):,} of the {len(split.rows):,} {name} prompts are in the training data, so that "
                     "score will flatter the model. `hf-diversity audit` lists them."

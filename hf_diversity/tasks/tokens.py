@@ -21,7 +21,6 @@ class Pretrained(NamedTuple):
     """What a task needs to know of a model that comes with its own tokens."""
 
     tokenizer: Any
-    vocab_size: int
     context: int
     end_tokens: frozenset[int]
 
@@ -57,14 +56,14 @@ class Tokens(ABC):
     """No row is longer, in training or when it is generated."""
     num_labels: int | None = None
     """The classes, if the model is a classifier."""
-    is_ragged = False
-    """The rows differ so much in length that packing them pays."""
     test_key: object = None
     """If not None, one model gets the same results wherever this is equal."""
 
     def __init__(self, pretrained: Pretrained | None = None) -> None:
         self.pretrained = pretrained
         self.stacked_with: Sequence[Any] = [self]
+        self.batch_size = 1
+        """A learner sets these two."""
 
     @property
     def shape(self) -> tuple[object, ...]:

@@ -52,9 +52,8 @@ def compute_dtype(launch: Launch, device: torch.device) -> torch.dtype:
 @functools.lru_cache(maxsize=2)
 def describe(source: Source) -> Pretrained:
     config, tokenizer, end_tokens = pretrained.load_description(source)
-    config = config.get_text_config()
-    context = getattr(config, "max_position_embeddings", None) or NO_LIMIT
-    return Pretrained(tokenizer, config.vocab_size, context, end_tokens)
+    context = getattr(config.get_text_config(), "max_position_embeddings", None) or NO_LIMIT
+    return Pretrained(tokenizer, context, end_tokens)
 
 
 def tokens_of(config: RunConfig, launch: Launch) -> Tokens:
@@ -101,7 +100,7 @@ def new_learner(
     untuned: dict[object, Results] = {}
     if isinstance(config.model, PretrainedOptions):
         model, untuned = _tunable(config.model, config.training.seed, checkpoint, launch, placement)
-        can_pack = own.is_ragged and placement.may_pack and not config.model.lora_dropout
+        can_pack = placement.may_pack and not config.model.lora_dropout
         if launch.fast and can_pack and fused_lora.has_fast_form(model, own.longest):
             fused_lora.make_fast(model)
         num_shards = placement.size if placement.is_sharded else 1

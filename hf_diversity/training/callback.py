@@ -59,6 +59,7 @@ class SSDMCallback(TrainerCallback):
             if not isinstance(name, str) or not isinstance(value, str | int | float):
                 raise InputError(f"labels has {name!r}: {value!r:.40}; give names, each with a text or a number")
         self.options = CallbackOptions(**options)
+        self.check_data &= not self.options.div_schedule  # whose rows are of several worlds
         self.eval_set = EvalSet(World.from_options(self.options), self.options.test_size, self.options.greedy)
         self.steps: set[int] = set()
 

@@ -36,7 +36,7 @@ class Learner(ABC):
     def __init__(self, configs: Sequence[RunConfig], tokens: Sequence[Tokens], device: torch.device) -> None:
         self.configs, self.tokens, self.device, self.training = configs, tokens, device, configs[0].training
         for member in tokens:
-            member.stacked_with = tokens
+            member.stacked_with, member.batch_size = tokens, self.training.batch_size
 
     @abstractmethod
     def backward(self, batch: Batch, step: int) -> Float[Tensor, " run"]:

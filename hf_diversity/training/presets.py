@@ -43,7 +43,7 @@ def run_config(preset: str | None = None, *, pretrained: bool | None = None, **o
         start.pop("learning_rate", None)  # an adapter's would ruin the weights
     if not (parent := None if preset == NO_PRESET else _parent_task(kind, options)):
         return RunConfig.of(kind, start | kind.give_way(preset_task(preset, kind), options) | options)
-    handed_down = {name: value for name, value in parent if name not in ("seed", "earlier_stages")}
+    handed_down = {name: value for name, value in parent if name not in ("seed", "earlier_stages", "div_schedule")}
     config = RunConfig.of(kind, start | {"data_seed": parent.seed} | kind.give_way(handed_down, options) | options)
     return replace(config, task=config.task.after(parent))
 

@@ -94,7 +94,7 @@ def _task(stored: dict[str, Any], options: dict[str, Any]) -> Task:
     name = options.get("task") or ("table" if has_table else stored.get("task", "circuits"))
     if not options.pop("task", None) and name not in TASKS:
         raise InputError(f"this run's task is code of your own; to run it, add --task {name}")
-    if (kind := task_class(name)) is TASKS["ssdm"]:
+    if (kind := task_class(name)) is TASKS["ssdm"] and "hidden_size" in stored:
         raise InputError("score is for tasks with text; for the SSDM use hf_diversity.complete and the metrics")
     start = stored_task(kind, stored) if stored.get("task") == name else preset_task("finetune", kind)
     if kind is TableTask and has_table:
