@@ -22,6 +22,7 @@ _HOMES = {
     "make_variants": "word_problems.variants",
     "metric_path": "core.paths",
     "plan": "curation.plan",
+    "plot": "report.relations",
     "recipe_path": "core.paths",
     "select": "curation.selection",
     "silhouettes": "analysis.clustering",

@@ -37,6 +37,9 @@ print("loaded:", sorted({"torch", "transformers", "datasets", "pandas", "matplot
     ("arguments", "message"),
     [
         ("--max_step 3", "did you mean 'max_steps'"),
+        ("--lr 3", "did you mean 'learning_rate'"),
+        ("--epochs 3", "did you mean 'num_train_epochs'"),
+        ("--zzz 3", "--help lists them"),
         ("--div 0.25", "use 0.2 or 0.3"),
         ("--div 0,2", "div='0,2' will not do"),
         ("--seed", "seed needs a value"),
@@ -56,6 +59,14 @@ print("loaded:", sorted({"torch", "transformers", "datasets", "pandas", "matplot
 def test_bad_input_is_one_line_before_any_work(tmp_path, command, arguments, message):
     assert message in refusal(command, *arguments.split(), "--output_dir", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_help_shows_what_applies_with_its_choices_and_the_presets_defaults(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        cli.main(["sweep", "--preset", "paper", "--help"])
+    text = " ".join(capsys.readouterr().out.split())
+    assert all(part in text for part in ("--div", "--optim [{adamw,muon,sgd} ...]", "steps. Default: 50000."))
+    assert not any(flag in text for flag in ("--lora_r", "--depth", "--prompt_column"))
 
 
 def test_other_refusals(tmp_path):

@@ -1,5 +1,6 @@
 """Reports of made-up run folders: what is averaged, what is named, and which files are touched."""
 
+import itertools
 import json
 import math
 import subprocess
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from hf_diversity import cli, plot
 from hf_diversity.core.options import InputError
 from hf_diversity.core.runs import Run
 from hf_diversity.report.build import write_report
@@ -146,3 +148,60 @@ def test_a_folder_without_runs_is_refused(tmp_path):
     with pytest.raises(InputError, match="there is no run in"):
         write_report(tmp_path / "nothing")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture(scope="module")
+def crossed(tmp_path_factory):
+    """Recall is the DIV, less a tenth for each of sgd and the higher rate, and a hundredth more for seed 1."""
+    folder = tmp_path_factory.mktemp("crossed")
+    for number, (div, optim, rate, seed) in enumerate(
+        itertools.product((0.2, 0.5), ("adamw", "sgd"), (1e-4, 1e-2), (0, 1))
+    ):
+        recall = div - 0.1 * (optim == "sgd") - 0.1 * (rate == 1e-2) + 0.01 * seed
+        make_run(folder / str(number), recall, div=div, optim=optim, learning_rate=rate, seed=seed)
+    return folder
+
+
+def drawn(axes):
+    return {
+        line.get_label(): line.get_xydata().round(6).tolist() for line in axes.lines if line.get_label() != "chance"
+    }
+
+
+def test_a_figure_can_be_steered(crossed):
+    figure = plot(crossed, x="learning_rate", hue="div", col="optim", split="test_ood")
+    assert [axes.get_title() for axes in figure.axes] == ["OOD, optim adamw", "OOD, optim sgd"]
+    assert drawn(figure.axes[1]) == {
+        "DIV 0.2": [[1e-4, 0.105], [1e-2, 0.005]],
+        "DIV 0.5": [[1e-4, 0.405], [1e-2, 0.305]],
+    }
+
+
+def test_what_varies_is_never_averaged(crossed):
+    (axes,) = plot(crossed, x="optim", hue="div", split="test_ood").axes
+    assert len(drawn(axes)) == 4
+    (axes,) = plot(crossed, x="step", split="test_ood", where={"div": 0.5, "optim": "sgd"}).axes
+    assert [points[-1][1] for points in drawn(axes).values()] == [0.405, 0.305]
+
+
+def test_a_figure_that_was_asked_for_outlives_the_next_report(crossed, monkeypatch):
+    cli.main(["report", str(crossed), "--hue", "optim", "--where", "div=0.2", "learning_rate=1e-4,0.01"])
+    (pdf,) = crossed.glob("figures/acc_fact-by-learning_rate-optim-div=0.2*.pdf")
+    monkeypatch.setattr("hf_diversity.report.build.MAX_DETAILED", 0)
+    cli.main(["report", str(crossed)])
+    assert b"/FontFile2" in pdf.read_bytes()  # TrueType
+    assert (crossed / "figures/overview-acc_fact-by-div.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"x": "lr"}, "did you mean 'learning_rate'"),
+        ({"metric": "acc_fakt"}, "did you mean 'acc_fact'"),
+        ({"where": "div=0.3"}, "there are 0.[25], 0.[25]"),
+        ({"where": "div"}, "write OPTION=VALUE"),
+    ],
+)
+def test_a_figure_that_cannot_be_drawn_says_why(crossed, options, message):
+    with pytest.raises(InputError, match=message):
+        plot(crossed, **options)

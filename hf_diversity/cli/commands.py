@@ -27,12 +27,22 @@ def sweep(parser: Parser, arguments: Sequence[str]) -> None:
 
 
 def report(parser: Parser, arguments: Sequence[str]) -> None:
-    """Write the HTML page and the figures of a run or a sweep."""
-    parser.add_argument("folder", type=Path, help="The output_dir of a recipe or a sweep.")
-    options = parser.read(arguments)
-    from hf_diversity.report.build import write_report
+    """Write the HTML page and the figures of a run or a sweep or, with any flag, the one figure that it asks for."""
+    from hf_diversity.report.options import PlotOptions
 
-    print(f"Report: {write_report(**options)}")
+    parser.add_argument("folder", type=Path, help="The output_dir of a recipe or a sweep.")
+    parser.add_options("one figure", [PlotOptions])
+    options = parser.read(arguments)
+    folder, wanted = options.pop("folder").expanduser(), PlotOptions(**options)
+    from hf_diversity.report.build import write_report
+    from hf_diversity.report.page import write_figure
+    from hf_diversity.report.relations import steered
+
+    print(
+        f"Figure: {write_figure(folder, lambda: steered(folder, wanted))}"
+        if options
+        else f"Report: {write_report(folder)}"
+    )
 
 
 def reproduce(parser: Parser, arguments: Sequence[str]) -> None:

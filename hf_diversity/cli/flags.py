@@ -7,7 +7,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import yaml
 
@@ -19,6 +19,8 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **settings)
         self.names: list[str] = []
+        self.shown_defaults: dict[str, Any] = {}
+        """For --help, in place of the fields' own."""
 
     def add_options(self, title: str, kinds: Iterable[type[Options]], nargs: str = "?") -> None:
         """A flag for each field that has none yet. `nargs="*"` lets each take several values."""
@@ -26,15 +28,23 @@ class Parser(argparse.ArgumentParser):
         for name, field in (item for kind in kinds for item in kind.model_fields.items()):
             if name not in self.names:
                 text = field.description or ""
-                if field.default is not None and not field.is_required():
-                    text += f" Default: {str(field.default).lower() if field.annotation is bool else field.default}."
-                self.add_flag(name, text, "*" if "list" in str(field.annotation) else nargs, group)
+                default = self.shown_defaults.get(name, field.default)
+                if default not in (None, "", {}) and not field.is_required():
+                    text += f" Default: {str(default).lower() if isinstance(default, bool) else default}."
+                count = "*" if "list" in str(field.annotation) else nargs
+                self.add_flag(name, text, count, group, _choices(field.annotation))
 
-    def add_flag(self, name: str, text: str, nargs: str = "?", group: Any = None) -> None:
+    def add_flag(self, name: str, text: str, nargs: str = "?", group: Any = None, choices: Sequence[str] = ()) -> None:
         """A flag without a value, such as --greedy, means true."""
         self.names.append(name)
         bare: dict[str, Any] = {"const": True, "action": _Once} if nargs == "?" else {"action": "extend"}
-        (group or self).add_argument(f"--{name}", nargs=nargs, metavar="X", help=text.replace("%", "%%"), **bare)
+        (group or self).add_argument(
+            f"--{name}",
+            nargs=nargs,
+            metavar=f"{{{','.join(choices)}}}" if choices else "X",
+            help=text.replace("%", "%%"),
+            **bare,
+        )
 
     def read(self, arguments: Sequence[str] | None) -> dict[str, Any]:
         """The given options. Flags win over the file that --config names."""
@@ -57,6 +67,14 @@ class Parser(argparse.ArgumentParser):
             _read_config(Path(str(given["config"])).expanduser()) if "config" in given else {}
         ).get(name, [])
         return found if isinstance(found, list) else [found]
+
+    def format_help(self) -> str:
+        """Without argparse's first list of every flag."""
+        named = [
+            f"[{each.dest}]" if each.nargs == "?" else each.dest for each in self._actions if not each.option_strings
+        ]
+        self.usage = " ".join(["%(prog)s", *named, "[--flag value ...]"])
+        return super().format_help()
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}; see {self.prog} --help")
@@ -81,6 +99,12 @@ def run_command(command: Callable[[], object]) -> None:
     except KeyboardInterrupt:
         print("\nStopped. The same command goes on from where this one last saved.", file=sys.stderr)
         sys.exit(130)
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
 def _read_config(path: Path) -> dict[str, Any]:

@@ -37,12 +37,43 @@ def add_run_flags(
     from hf_diversity.training.options import TrainingOptions
     from hf_diversity.training.presets import PRESETS
 
-    text = f"The settings to start from, which change the defaults below: {', '.join(sorted(PRESETS))}."
-    parser.add_flag("preset", f"{text} Default: the task's own.", nargs)
+    if {"-h", "--help"} & set(arguments):
+        tasks, models = _that_apply(parser, arguments, tasks, models)
+    text = (
+        "The settings to start from. Name one, or a task, to see only its flags and defaults. Default: the task's own."
+    )
+    parser.add_flag("preset", text, nargs, choices=sorted(PRESETS))
     parser.add_flag("config", "A YAML file of options, or a run's run.json. Flags win over it.")
     parser.add_options("the training", [TrainingOptions], nargs)
     add_task_flags(parser, arguments, tasks, nargs)
     parser.add_options("the model", models, nargs)
+
+
+def _that_apply(
+    parser: Parser, arguments: Sequence[str], tasks: Sequence[str], models: Sequence[type[Options]]
+) -> tuple[Sequence[str], Sequence[type[Options]]]:
+    """For --help: the tasks and the kind of model that the arguments leave open. Also shows the preset's defaults."""
+    from hf_diversity.models.options import ModelOptions
+    from hf_diversity.models.pretrained_options import PretrainedOptions
+    from hf_diversity.tasks.registry import task_name
+    from hf_diversity.training.config import ALL_BUT_TASKS
+    from hf_diversity.training.options import TuningOptions
+    from hf_diversity.training.presets import preset_task, starting_point
+
+    given = {name: found[0] for name in ("preset", "task", "dataset") if (found := parser.peek(arguments, name))}
+    pretrained = None if len(models) > 1 else models[0] is PretrainedOptions
+    only = {"task": tasks[0]} if len(tasks) == 1 else {}
+    preset, kind, start = starting_point(given.get("preset"), pretrained, only | given)
+    if is_pretrained := "model_name_or_path" in start:
+        parser.shown_defaults = {name: field.default for name, field in TuningOptions.model_fields.items()}
+    if given or pretrained is not None:
+        shared = {
+            name: value for name, value in start.items() if any(name in each.model_fields for each in ALL_BUT_TASKS)
+        }
+        parser.shown_defaults |= kind.DEFAULTS | shared | (preset_task(preset, kind) if given or only else {})
+    if "preset" in given:
+        models = [PretrainedOptions if is_pretrained else ModelOptions]
+    return [task_name(kind)] if given else tasks, models
 
 
 def _recipe(parser: Parser, arguments: Sequence[str], tasks: Sequence[str], pretrained: bool, **fixed: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+MAX_LISTED = 16
 FILLED_IN: Any = None  # the default of a field that a validator works out
 
 
@@ -16,10 +17,23 @@ class InputError(ValueError):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a misspelt name, with the nearest right one."""
-    known = sorted(known)
-    nearest = difflib.get_close_matches(name.lower(), known, n=1)
-    remedy = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
-    return InputError(f"unknown {kind} {name!r}; {remedy}")
+    known, wanted = sorted(known), name.lower()
+    by_initials = [
+        each for each in sorted(known, key=len, reverse=True) if "".join(word[:1] for word in each.split("_")) == wanted
+    ]  # lr, bs
+    by_part = sorted((each for each in known if len(wanted) > 2 and wanted in each), key=len)
+    by_spelling = difflib.get_close_matches(wanted, known, n=1, cutoff=0.75)
+    nearest = by_spelling or by_initials or by_part or difflib.get_close_matches(wanted, known, n=1)
+    remedy = f"choose from {', '.join(known)}" if len(known) <= MAX_LISTED or kind != "option" else "--help lists them"
+    return InputError(f"unknown {kind} {name!r}; {f'did you mean {nearest[0]!r}?' if nearest else remedy}")
+
+
+def is_same(stored: Any, given: Any) -> bool:
+    """Whether a stored option has the value that a user gave, which may still be the text of a flag."""
+    try:
+        return float(stored) == float(given)
+    except (TypeError, ValueError):
+        return str(stored).lower() == str(given).lower()
 
 
 class Options(BaseModel):

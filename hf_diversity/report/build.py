@@ -1,16 +1,19 @@
 """The report of a run or a sweep: final scores, the headline, every metric, and how the runs were made."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from hf_diversity.core.runs import Run, find_runs, require_runs
-from hf_diversity.report.figures import SeriesFigures
+from hf_diversity.report.figures import MAX_BARS, SeriesFigures
+from hf_diversity.report.options import PlotOptions
 from hf_diversity.report.page import Block, Notice, Page, Section, write_page
+from hf_diversity.report.relations import Relation
 from hf_diversity.report.settings import Comparison, comparisons_of, show
 from hf_diversity.report.table import Table, run_warnings, score_table
 from hf_diversity.tasks.descriptions import split_name
 
-MAX_HEADLINES, MAX_DETAILED = 24, 6  # series; more would take minutes to draw
+MAX_DETAILED = 6  # series; more would take minutes to draw
 
 
 def write_report(folder: Path) -> Path:
@@ -50,12 +53,15 @@ def _task_sections(comparison: Comparison, suffix: str) -> list[Section]:
     opening: list[Block] = [score_table(comparison, ranges=True)]
     if meanings := [(split, meaning) for split, meaning in task.split_meanings.items() if split in comparison.splits]:
         opening.append("; ".join(f"{split_name(split)}: {meaning}" for split, meaning in meanings) + ".")
-    opening += [each.headline() for each in series[:MAX_HEADLINES]]
+    if count > 1 or len(comparison.settings) > MAX_BARS:
+        overview = Relation(comparison, PlotOptions()).draw()
+        opening.append(replace(overview, name=f"overview{suffix}-{overview.name}"))
+    opening += [each.headline() for each in series if count <= MAX_DETAILED]
     if count > MAX_DETAILED:
         opening.append(
             Notice(
-                f"Of {count} series, the first {min(count, MAX_HEADLINES)} have a figure above and the first "
-                f"{MAX_DETAILED} have figures below. hf_diversity.load_results gives every score."
+                f"Of {count} series, the first {MAX_DETAILED} have figures below. `hf-diversity report` draws others "
+                "with --x, --hue and --where."
             )
         )
     details = {

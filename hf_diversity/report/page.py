@@ -67,15 +67,28 @@ def write_page(folder: Path, kind: str, compose: Callable[[], Page]) -> Path:
             images[plot.name] = base64.b64encode(files[png]).decode()
         files[folder / PAGE] = _html(page, images, _mark(kind, folder / PAGE)).encode()
 
-        for path in files:
-            if path.exists() and not _is_own(kind, path):
-                raise InputError(f"{path} was not written by this report, which would replace it; move it elsewhere")
-        for path, content in files.items():
-            write_file(path, content)
+        _write_own(kind, files)
         for path in (folder / FIGURES).glob("*"):
             if path not in files and path.suffix in (".png", ".pdf") and _is_own(kind, path):
                 path.unlink()
     return folder / PAGE
+
+
+def write_figure(folder: Path, compose: Callable[[], Plot]) -> Path:
+    """One figure as PNG and PDF, which later reports leave alone. Returns the PNG's path."""
+    with matplotlib.rc_context(STYLE):
+        plot = compose()
+        paths = [folder / FIGURES / f"{plot.name}.{suffix}" for suffix in ("png", "pdf")]
+        _write_own("figure", dict(zip(paths, _render(plot.figure, _mark("figure", paths[0])), strict=True)))
+    return paths[0]
+
+
+def _write_own(kind: str, files: dict[Path, bytes]) -> None:
+    for path in files:
+        if path.exists() and not _is_own(kind, path):
+            raise InputError(f"{path} was not written by this report, which would replace it; move it elsewhere")
+    for path, content in files.items():
+        write_file(path, content)
 
 
 def _render(figure: Figure, mark: str) -> tuple[bytes, bytes]:

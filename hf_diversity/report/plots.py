@@ -17,6 +17,7 @@ from hf_diversity.tasks.descriptions import ID, OOD, STRUCTURAL, Metric
 
 STYLE: dict[Any, Any] = {
     "font.size": 9.5,
+    "pdf.fonttype": 42,  # TrueType, which publishers ask for
     "axes.titlesize": 10.5,
     "axes.titley": 1.0,  # a fixed place saves measuring every panel
     "axes.formatter.useoffset": False,

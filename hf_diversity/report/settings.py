@@ -87,7 +87,7 @@ class Comparison:
         """The task's own axis, unless that is fixed and something else varies."""
         if self.task.axis in self.varied or not self.varied:
             return self.task.axis
-        return self._telling(self.varied)[-1]
+        return self.telling(self.varied)[-1]
 
     @property
     def axis_label(self) -> str:
@@ -97,14 +97,14 @@ class Comparison:
     def series_options(self) -> list[str]:
         """The options that name a series. Those that only follow from them are left out."""
         if self.axis != self.task.axis:
-            return self._telling(self.varied)[:-1]
-        return self._telling([name for name in self.varied if name not in (self.axis, *self.task.follows_axis)])
+            return self.telling(self.varied)[:-1]
+        return self.telling([name for name in self.varied if name not in (self.axis, *self.task.follows_axis)])
 
     @cached_property
     def series(self) -> dict[str, list[Setting]]:
         """By name, each in the order of the axis."""
         names, series = self.series_options, defaultdict(list)
-        for setting in sorted(self.settings, key=lambda each: _order(each.options, [*names, self.axis])):
+        for setting in self.ordered([*names, self.axis]):
             series[self.describe(setting, names)].append(setting)
         return dict(series)
 
@@ -142,7 +142,10 @@ class Comparison:
         short = dict.fromkeys(self.task.named_by, "") | {self.task.axis: self.task.axis_name}
         return ", ".join(f"{short.get(name, name)} {show(setting.options.get(name))}".strip() for name in names if name)
 
-    def _telling(self, names: Sequence[str]) -> list[str]:
+    def ordered(self, names: Sequence[str]) -> list[Setting]:
+        return sorted(self.settings, key=lambda each: _order(each.options, names))
+
+    def telling(self, names: Sequence[str]) -> list[str]:
         """Those of `names` that tell apart settings which the ones before them do not."""
         telling: list[str] = []
         for name in names:

@@ -23,17 +23,8 @@ NO_PRESET = "none"
 
 def run_config(preset: str | None = None, *, pretrained: bool | None = None, **options: Any) -> RunConfig:
     """The config of one run: a preset, with `options` on top. A recipe says which kind of model it trains."""
-    if preset is not None and (preset := str(preset).lower()) not in (*PRESETS, NO_PRESET):
-        raise unknown("preset", preset, PRESETS)
-    if pretrained is None and preset is None:
-        pretrained = _implied_kind(options)
-    start = _read(preset) if preset else {"task": "circuits" if pretrained else "ssdm"}
-    kind = task_class(options.pop("task", None) or ("table" if "dataset" in options else start.get("task", "ssdm")))
-    if preset is None:
-        start = _read(preset := _default_preset(kind, pretrained))
-    if preset != NO_PRESET:
-        _check_kind(preset, "model_name_or_path" in start, pretrained, options)
-
+    preset, kind, start = starting_point(preset, pretrained, options)
+    options.pop("task", None)
     start = {name: value for name, value in start.items() if any(name in each.model_fields for each in ALL_BUT_TASKS)}
     if "positions" in options and start.get("model_type") == "llama":
         del start["model_type"]  # that option chooses between two GPT-2s
@@ -46,6 +37,23 @@ def run_config(preset: str | None = None, *, pretrained: bool | None = None, **o
     handed_down = {name: value for name, value in parent if name not in ("seed", "earlier_stages", "div_schedule")}
     config = RunConfig.of(kind, start | {"data_seed": parent.seed} | kind.give_way(handed_down, options) | options)
     return replace(config, task=config.task.after(parent))
+
+
+def starting_point(
+    preset: str | None, pretrained: bool | None, options: Mapping[str, Any]
+) -> tuple[str, type[Task], dict[str, Any]]:
+    """The preset and the task that a user named or implied, and that preset's values."""
+    if preset is not None and (preset := str(preset).lower()) not in (*PRESETS, NO_PRESET):
+        raise unknown("preset", preset, PRESETS)
+    if pretrained is None and preset is None:
+        pretrained = _implied_kind(options)
+    start = _read(preset) if preset else {"task": "circuits" if pretrained else "ssdm"}
+    kind = task_class(options.get("task") or ("table" if "dataset" in options else start.get("task", "ssdm")))
+    if preset is None:
+        start = _read(preset := _default_preset(kind, pretrained))
+    if preset != NO_PRESET:
+        _check_kind(preset, "model_name_or_path" in start, pretrained, options)
+    return preset, kind, start
 
 
 def preset_task(preset: str, kind: type[Task]) -> dict[str, Any]:

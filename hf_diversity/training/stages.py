@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hf_diversity.core.options import InputError
+from hf_diversity.core.options import InputError, is_same
 from hf_diversity.core.runs import Identity, Run, find_runs
 
 
@@ -21,7 +21,7 @@ def parent_of(init_from: Path, options: Mapping[str, Any]) -> Path:
     alike = [
         path
         for path, config in configs.items()
-        if all(_is_same(config.get(name), options[name]) for name in varied if name in options)
+        if all(is_same(config.get(name), options[name]) for name in varied if name in options)
     ]
     if len(alike) != 1:
         raise InputError(
@@ -51,11 +51,3 @@ def as_stored(identity: Identity, run: Run) -> Identity:
     raise InputError(
         f"{run.path} has max_steps={steps} and cannot go on: {reason}; choose another output_dir for the longer run"
     )
-
-
-def _is_same(stored: Any, given: Any) -> bool:
-    """Flags are still text here."""
-    try:
-        return float(stored) == float(given)
-    except (TypeError, ValueError):
-        return str(stored).lower() == str(given).lower()
