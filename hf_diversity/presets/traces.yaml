@@ -11,10 +11,11 @@ optim: muon
 learning_rate: 8.0e-3
 lr_scheduler_type: linear
 warmup_steps: 50
+weight_decay: 0.1 # without it, a run can stay stuck on one operand of one structure
 max_grad_norm: 1.0
 adam_beta1: 0.7 # with more momentum, the plateau before the model learns to add lasts longer
 adam_beta2: 0.98
 batch_size: 32
-max_steps: 2000
+max_steps: 1800
 num_evals: 12
 test_size: 500
