@@ -21,7 +21,7 @@ from hf_diversity.curation.pilot_tables import STRATEGIES
 from hf_diversity.report.table import Table
 
 SETTINGS = ["cogs:1000", "scan:400", "advising:400", "cogs:500", "scan:800", "advising:800"]
-PLAN_SEED = 1_000
+PLAN_SEED = 2_000
 ARMS = {"random": selection.ARMS["random"]} | {
     f"--balance {balance} --pick {pick}": lambda trial, how=(balance, pick): [
         choice.row for choice in trial.pool.select(trial.budget, *how, trial.seed)

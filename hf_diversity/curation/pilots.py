@@ -39,7 +39,7 @@ class PlanOptions(Options):
     """The first of those seeds."""
     pilot_share: float | None = Field(None, gt=0, le=1)
     """A pilot's steps, as a share of those of the full run that the other options describe. Default: 0.5 for a
-    pretrained model, and 0.75 from scratch, where half a run ends before the task is learnt."""
+    pretrained model. From scratch it is 0.75 on circuits and 1 for a file, as varied rows take longer to learn."""
     test_size: int | None = Field(None, ge=1)
     """The held-out rows of each seed. Default for a file: 250 of each kind, if it can spare them."""
     metric: str | None = None
@@ -66,7 +66,7 @@ class PlanOptions(Options):
 
     def shortened(self, full: RunConfig) -> dict[str, int]:
         """The options that turn a full run into a pilot."""
-        share = self.pilot_share or (0.5 if full.is_pretrained else 0.75)
+        share = self.pilot_share or (0.5 if full.is_pretrained else 0.75 if isinstance(full.task, CircuitOptions) else 1)
         steps, warmup = (math.ceil(share * count) for count in (full.max_steps, full.warmup_steps))
         return {"max_steps": steps, "warmup_steps": warmup, "num_evals": 1}
 
