@@ -120,6 +120,11 @@ def test_gradients_and_logits_are_the_stock_models(setting, device, num_runs):
     stack.gradients({name: rows.flip(0, 1) for name, rows in batch.items()}, 1)  # a GPU records another batch
     dtype = torch.float32 if device == CPU else torch.bfloat16
     assert_stock(models, batch, *stack.gradients(batch, 2), dtype, forced_logits(stack, batch))
+    if fused:  # its kernels serve only the roll-outs that are not forced
+        prompts = batch["input_ids"][..., :-1].to(GPU)
+        last = stack.apply(functools.partial(roll_out, greedy=True), prompts, prompts[..., :1])[1][:, :, 0].cpu()
+        exact, low = (stock(models[0], batch, dtype)["logits"][:, -1] for dtype in (torch.float64, torch.bfloat16))
+        assert (last[0] - exact).norm() <= MARGIN * (low - exact).norm()
 
 
 @pytest.mark.parametrize("setting", ["short rows", "grouped queries"])
@@ -147,6 +152,14 @@ def test_a_model_that_cannot_stack_trains_alone(device):
 def test_the_fused_kernels_take_only_the_gpt2_that_they_compute(change):
     assert FusedEngine.takes(prepare(1)[0][0])
     assert not FusedEngine.takes(prepare(1, config_overrides=change)[0][0])
+
+
+def test_the_fused_engine_gives_a_task_the_whole_model():
+    pytest.importorskip("triton")
+    models, batch = prepare(2)
+    engine = FusedEngine(models[0], Stack(models, CPU).weights)
+    (logits,) = engine.apply(lambda model, tokens: (model(input_ids=tokens[:, :-1]).logits,), batch["input_ids"])
+    torch.testing.assert_close(logits[1], models[1](batch["input_ids"][1, :, :-1]).logits)
 
 
 @needs_gpu

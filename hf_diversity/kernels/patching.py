@@ -39,6 +39,11 @@ def plain_twin(model: Any, masks: Masks) -> Any:
     return _twin(model, masks, "hf_diversity_plain", _plain_attention, torch.nn.GELU("tanh"))
 
 
+def plain_sdpa() -> Any:
+    """For a model that calls PyTorch's attention itself, whose fused forms do not all work under vmap."""
+    return sdpa_kernel(SDPBackend.MATH)
+
+
 class Vmapped:
     """A twin that runs on stacked `tensors`, in place of its own weights and buffers of those names."""
 
@@ -47,14 +52,13 @@ class Vmapped:
         self.twin = plain_twin(copy.deepcopy(model), self.masks).to(device).train()
 
     def logits(self, inputs: Mapping[str, Tensor], keys: Int[Tensor, " run"] | None) -> Tensor:
-        """A training pass. vmap refuses any randomness but our dropout, which the runs would have to share."""
-        with sdpa_kernel(SDPBackend.MATH):  # the others have no rule for vmap
-            return torch.vmap(self._logits, (0, 0, None if keys is None else 0))(self.tensors, inputs, keys)
+        """A training pass, under `plain_sdpa`. vmap refuses randomness other than our dropout: runs would share it."""
+        return torch.vmap(self._logits, (0, 0, None if keys is None else 0))(self.tensors, inputs, keys)
 
     def apply(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
         """`function(model, *tensors)` for each run, without dropout."""
         self.twin.eval()
-        with sdpa_kernel(SDPBackend.MATH):
+        with plain_sdpa():
             results = torch.vmap(lambda weights, *own: tuple(function(functools.partial(self._call, weights), *own)))(
                 self.tensors, *tensors
             )

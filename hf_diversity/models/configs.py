@@ -11,8 +11,10 @@ from hf_diversity.core.options import InputError, unknown
 from hf_diversity.models.fields import OPTION_FIELDS, read_config_file, spelled_as
 from hf_diversity.models.options import ModelOptions
 
+VOCAB_FIELDS = ("vocab_size", "vocab_size_per_layer_input")
 LENGTH_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "context_length")
 DROPOUT_FIELD = re.compile(r"(?!summary|classifier).*(dropout|dropout_prob|dropout_rate|pdrop)")
+NOT_FROM_FILES = ("model_type", "architectures", "auto_map", "dtype", "torch_dtype", "quantization_config")
 NUM_EXPERTS, EXPERTS_PER_TOKEN, STATE_SIZE = 4, 2, 16
 
 
@@ -24,14 +26,15 @@ def new_config(
     model_type = in_file.get("model_type", options.model_type)
     config_class = _config_class(model_type, options.positions, num_labels)
     defaults, aliases = config_class().to_dict(), config_class.attribute_map
-    known = {field.name for field in dataclasses.fields(config_class)}
+    known = {field.name: str(field.type) for field in dataclasses.fields(config_class)}
     if "text_config" in known:
         hint = f"use {model_type}_text" if f"{model_type}_text" in CONFIG_MAPPING else "choose one for text alone"
         raise InputError(f"model_type={model_type} is made of several models; {hint}")
 
     sized = {name: value for name, value in _sizes(options, model_type, defaults).items() if name in known}
-    overrides = spelled_as(options.overrides, known | aliases.keys(), f"{model_type} config field")
-    of_task = {name: None for name in known if name.endswith("_token_id")} | token_ids | {"vocab_size": vocab_size}
+    overrides = spelled_as(options.overrides, [*known, *aliases], f"{model_type} config field")
+    of_task = {name: None if "None" in kind else 0 for name, kind in known.items() if name.endswith("_token_id")}
+    of_task |= token_ids | {name: vocab_size for name in VOCAB_FIELDS if name in known}
     of_task |= {name: max_length for name in LENGTH_FIELDS if name in known}
     overrides = {aliases.get(name, name): value for name, value in overrides.items()}
     for name in overrides.keys() & of_task.keys():
@@ -39,12 +42,9 @@ def new_config(
     for name, value in overrides.items():  # one entry of a nested field leaves the others as they are
         if isinstance(value, dict) and isinstance(base := in_file.get(name, defaults.get(name)), dict):
             overrides[name] = base | value
-    in_file = {aliases.get(name, name): value for name, value in in_file.items() if name not in _NOT_FROM_FILES}
+    in_file = {aliases.get(name, name): value for name, value in in_file.items() if name not in NOT_FROM_FILES}
     labels = {"num_labels": num_labels, "pad_token_id": None} if num_labels else {}
     return config_class(**sized | in_file | overrides | of_task | labels)
-
-
-_NOT_FROM_FILES = ("model_type", "architectures", "auto_map", "dtype", "torch_dtype", "quantization_config")
 
 
 def _config_class(model_type: str, positions: str, num_labels: int | None) -> Any:
@@ -68,7 +68,7 @@ def _sizes(options: ModelOptions, model_type: str, defaults: dict[str, Any]) -> 
     groups: dict[str, Any] = {" ".join(names): getattr(options, option) for option, names in OPTION_FIELDS.items()}
     groups |= {
         "word_embed_proj_dim embedding_size attention_hidden_size lru_width": width,
-        "num_key_value_heads num_kv_heads linear_num_key_heads linear_num_value_heads": heads,
+        "num_key_value_heads num_kv_heads linear_num_key_heads linear_num_value_heads mamba_n_heads": heads,
         "head_dim query_pre_attn_scalar kv_channels rotary_dim linear_key_head_dim linear_value_head_dim": head_dim,
         "v_head_dim qk_nope_head_dim qk_rope_head_dim": head_dim,
         "kv_lora_rank q_lora_rank": width // 2,
@@ -80,6 +80,7 @@ def _sizes(options: ModelOptions, model_type: str, defaults: dict[str, Any]) -> 
         "n_group topk_group n_groups mamba_n_groups type_vocab_size": 1,
         "state_size mamba_d_state chunk_size mamba_chunk_size": STATE_SIZE,
         "layerdrop decoder_layerdrop": 0.0,
+        "attention_types": [[["global"], options.num_layers]],
         "tie_word_embeddings": False,
         "is_decoder": model_type != "bert",
     }

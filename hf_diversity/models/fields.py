@@ -1,5 +1,6 @@
 """The fields of transformers' configs: their names in each family, and the user's own values. No torch is imported."""
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -28,11 +29,12 @@ MAX_OVERRIDES_LENGTH = 10_000
 
 def canonical_overrides(given: Any) -> str | None:
     """A mapping, its JSON, or `a=1,b.c=2`, as JSON with sorted keys: text can be hashed, stored and a sweep's axis."""
-    if not given or str(given).lower() == "none":
+    if not given or given in ("none", "None"):
         return None
-    problem = f"config_overrides={given!r:.80} will not do: give fields of the model's config, such as a=1,b=2"
-    if len(str(given)) > MAX_OVERRIDES_LENGTH:
+    pieces = json.JSONEncoder(default=str).iterencode(given)  # lazily, since YAML's anchors can make a short text huge
+    if len("".join(itertools.islice(pieces, MAX_OVERRIDES_LENGTH + 1))) > MAX_OVERRIDES_LENGTH:
         raise InputError(f"config_overrides has over {MAX_OVERRIDES_LENGTH:,} characters; use a config file instead")
+    problem = f"config_overrides={given!r:.80} will not do: give fields of the model's config, such as a=1,b=2"
     try:
         if isinstance(given, str):
             given = json.loads(given) if given.lstrip().startswith("{") else _read_pairs(given)
@@ -68,7 +70,7 @@ def _read_pairs(text: str) -> dict[str, Any]:
         inner = fields
         for parent in parents:
             inner = inner.setdefault(parent, {})
-        if name in inner or "&" in value:  # YAML's anchors can make a short text huge
+        if name in inner or "&" in value:  # given twice, or with a YAML anchor
             raise ValueError(name)
         inner[name] = None if value.strip() == "None" else yaml.safe_load(value)
     return fields

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from hf_diversity.core.options import InputError
-from hf_diversity.kernels.patching import Vmapped
+from hf_diversity.kernels.patching import Vmapped, plain_sdpa
 
 CACHE_FIELDS = ("cache", "past_key_values", "cache_params")  # by model family and transformers version
 NUM_TOKENS = 5
@@ -23,9 +23,13 @@ def cache_of(output: Any) -> dict[str, Any]:
 @torch.no_grad()
 def check_causal_lm(model: Any, vocab_size: int, max_length: int) -> None:
     """A model that sees the next token would reach a loss of 0 and learn nothing."""
-    tokens = torch.arange(min(NUM_TOKENS, max_length)).repeat(2, 1) % vocab_size
-    tokens[1, -1] = (tokens[1, -1] + 1) % vocab_size
-    logits = model.eval()(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
+    ordinary = torch.tensor(
+        [token for token in range(vocab_size)[:9] if token != getattr(model.config, "pad_token_id", None)]
+    )
+    places = torch.arange(min(NUM_TOKENS, max_length)).repeat(2, 1)
+    places[1, -1] += 1
+    tokens = ordinary[places % len(ordinary)]  # transformers would warn of padding
+    logits = model.eval()(input_ids=tokens, use_cache=False).logits
     name = getattr(model.config, "factory", model.config.model_type)
     if not isinstance(logits, Tensor) or logits.shape != (*tokens.shape, vocab_size):
         found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
@@ -35,6 +39,8 @@ def check_causal_lm(model: Any, vocab_size: int, max_length: int) -> None:
         )
     if (logits[0, :-1] - logits[1, :-1]).abs().max() > 1e-4 * logits.abs().max():
         raise InputError(f"model_type={name} is not causal: its logits change with a later token; mask the future")
+    if (_last_by_cache(model, tokens)[0] - logits[:, -1]).abs().max() > 1e-3 * logits.abs().max():
+        raise InputError(f"model_type={name} gives other logits in generation than in one pass; choose another type")
 
 
 def stacks(model: Any) -> bool:
@@ -54,19 +60,19 @@ def _try_stack(model: Any, device: torch.device) -> None:
     weights = {name: torch.stack([weight.detach()] * 2).requires_grad_() for name, weight in own.named_parameters()}
     stack, tokens = Vmapped(own, weights, device), torch.ones(2, 3, NUM_TOKENS - 1, dtype=torch.long, device=device)
     versions = [buffer._version for buffer in stack.twin.buffers()]
-    with _NoCopiesFromHost():
+    with plain_sdpa(), _NoCopiesFromHost():
         logits = stack.logits({"input_ids": tokens}, torch.ones(2, dtype=torch.int32, device=device))
         logits.sum().backward()
     if versions != [buffer._version for buffer in stack.twin.buffers()]:
         raise RuntimeError("the runs would share a buffer that training changes")
     if device.type == "cpu":
         with torch.no_grad():
-            stack.apply(_two_steps, tokens)
+            stack.apply(_last_by_cache, tokens)
 
 
-def _two_steps(model: Any, tokens: Tensor) -> tuple[Tensor]:
-    cache = cache_of(model(input_ids=tokens, use_cache=True))
-    return (model(input_ids=tokens[..., -1:], use_cache=True, **cache).logits,)
+def _last_by_cache(model: Any, tokens: Tensor) -> tuple[Tensor]:
+    cache = cache_of(model(input_ids=tokens[:, :-1], use_cache=True))
+    return (model(input_ids=tokens[:, -1:] if cache else tokens, use_cache=True, **cache).logits[:, -1],)
 
 
 class _NoCopiesFromHost(TorchFunctionMode):

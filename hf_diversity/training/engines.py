@@ -13,12 +13,13 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from transformers import GPT2Config, GPT2LMHeadModel
 
+from hf_diversity.evaluation.rollout import roll_out
 from hf_diversity.evaluation.ssdm import apply_single
 from hf_diversity.kernels import cpu_llama
 from hf_diversity.kernels.buckets import length_buckets
 from hf_diversity.kernels.cpu_pointwise import CrossEntropy
 from hf_diversity.kernels.dropout import Masks
-from hf_diversity.kernels.patching import Vmapped, cpu_twin, has_dropout, plain_twin
+from hf_diversity.kernels.patching import Vmapped, cpu_twin, has_dropout, plain_sdpa, plain_twin
 
 Weights = dict[str, Float[Tensor, "run ..."]]
 Inputs = dict[str, Tensor]
@@ -115,7 +116,8 @@ class VmapEngine:
             self.losses = torch.compile(self._losses, dynamic=False)
 
     def gradients(self, inputs: Inputs, labels: Labels, shares: Shares, keys: Keys) -> Gradients:
-        losses = self.losses(inputs, labels, shares, keys)
+        with plain_sdpa():
+            losses = self.losses(inputs, labels, shares, keys)
         # A sum keeps the runs independent.
         grads = torch.autograd.grad(losses.sum(), list(self.trained.values()), materialize_grads=True)
         return losses.detach(), {name: grad.contiguous() for name, grad in zip(self.trained, grads, strict=True)}
@@ -138,6 +140,7 @@ class FusedEngine:
         from hf_diversity.kernels.gpu_gpt2 import FusedGPT2
 
         self.model = FusedGPT2(weights, model.config.n_head)
+        self.plain = Vmapped(model, weights, weights["lm_head.weight"].device)
 
     @staticmethod
     def takes(model: Any) -> bool:
@@ -153,7 +156,9 @@ class FusedEngine:
         return self.model.gradients(inputs["input_ids"], labels, shares)
 
     def apply(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
-        return function(self.model, *tensors)
+        if getattr(function, "func", function) is roll_out:  # the kernels give only the last position's logits
+            return function(self.model, *tensors)
+        return self.plain.apply(function, *tensors)
 
 
 def _cross_entropy(logits: Float[Tensor, "*label vocab"], labels: Tensor, shares: Tensor) -> Tensor:
