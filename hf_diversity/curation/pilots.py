@@ -66,7 +66,8 @@ class PlanOptions(Options):
 
     def shortened(self, full: RunConfig) -> dict[str, int]:
         """The options that turn a full run into a pilot."""
-        share = self.pilot_share or (0.5 if full.is_pretrained else 0.75 if isinstance(full.task, CircuitOptions) else 1)
+        from_scratch = 0.75 if isinstance(full.task, CircuitOptions) else 1
+        share = self.pilot_share or (0.5 if full.is_pretrained else from_scratch)
         steps, warmup = (math.ceil(share * count) for count in (full.max_steps, full.warmup_steps))
         return {"max_steps": steps, "warmup_steps": warmup, "num_evals": 1}
 
