@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/hf-diversity sweep --preset quick --div 0.1 0.9 --output_dir runs/demo
 
 test: install
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check

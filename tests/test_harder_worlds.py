@@ -12,7 +12,7 @@ from test_world import world_with
 from hf_diversity import BayesOracle, InputError
 from hf_diversity.ssdm.sampler import Sampler
 from hf_diversity.ssdm.scores import Scores
-from hf_diversity.ssdm.sentences import Sentences
+from hf_diversity.tasks.sentences import Sentences
 from hf_diversity.training.assembly import Placement, new_learner
 from hf_diversity.training.options import Launch
 from hf_diversity.training.presets import run_config

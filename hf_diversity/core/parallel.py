@@ -7,7 +7,8 @@ from typing import TypeVar
 import joblib
 from tqdm import tqdm
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 CHUNK_SIZE = 2_500
 MIN_SECONDS = 2  # of work that is left; less does not repay starting the processes
 MAX_WORKERS = 8

@@ -98,7 +98,8 @@ class TablePilots:
         options: dict[str, Any] = {"long_rows": "skip"} | self.training | {"dataset": data, "seed": seed}
         if not (full := run_config(pretrained=self._is_pretrained, **options)).is_pretrained:
             options = {"max_length": MAX_LENGTH, "tokenizer_name": self._tokenizer(folder)} | options
-        return run_config(pretrained=full.is_pretrained, **options | self.wishes.shortened(full))
+        options |= self.wishes.shortened(full)
+        return run_config(pretrained=full.is_pretrained, **options)
 
     @property
     def _is_pretrained(self) -> bool | None:

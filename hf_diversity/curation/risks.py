@@ -44,8 +44,8 @@ def find_risks(
     """`known` are the structures of `train`, and `structures` those of the test rows."""
     novel = {structure: list(_parts(structure, kind)) for structure in set(structures) - {*known} if structure}
     unseen = {part for parts in novel.values() for part in parts}
-    for structure in known if unseen else ():
-        unseen.difference_update(_parts(structure, kind))
+    for seen in known if unseen else ():
+        unseen.difference_update(_parts(seen, kind))
     new_words = _new_words(train, test) if kind in _WITH_WORDS else {}
     risks = []
     for row, (example, structure) in enumerate(zip(test, structures, strict=True)):

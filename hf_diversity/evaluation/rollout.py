@@ -51,7 +51,7 @@ def roll_out(
         if live is not None:
             logits = logits.new_zeros(len(ended), logits.shape[-1]).index_copy_(0, live, logits)
         token = _choose(logits, uniform, greedy)
-        is_free = True if forced is None else forced[..., step] < 0
+        is_free: Any = True if forced is None else forced[..., step] < 0
         if forced is not None:
             token = torch.where(is_free, token, forced[..., step])
         if keep_logits:

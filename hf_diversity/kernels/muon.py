@@ -37,7 +37,8 @@ class Muon(torch.optim.Optimizer):
 
     def _muon(self, weights: list[Any], lr: float, decay: float, momentum: float, _: float) -> None:
         for batch in _batches(weights):
-            grads, buffers = [weight.grad for weight in batch], self._moments(batch, "momentum_buffer")
+            grads: list[Any] = [weight.grad for weight in batch]
+            buffers = self._moments(batch, "momentum_buffer")
             torch._foreach_lerp_(buffers, grads, 1 - momentum)
             nesterov = torch.stack([_whole(each) for each in torch._foreach_lerp(grads, buffers, momentum)])
             updates = [_like(weight, update) for weight, update in zip(batch, orthogonalize(nesterov), strict=True)]

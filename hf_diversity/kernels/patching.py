@@ -85,8 +85,8 @@ class CpuGelu(torch.nn.Module):
 
 def has_dropout(model: Any) -> bool:
     """Of the kinds that a twin takes over."""
-    in_attention = swaps_attention(model.config) and getattr(model.config, "attention_dropout", 0)
-    return bool(in_attention) or any(isinstance(module, torch.nn.Dropout) and module.p for module in model.modules())
+    in_attention = swaps_attention(model.config) and bool(getattr(model.config, "attention_dropout", 0))
+    return in_attention or any(isinstance(module, torch.nn.Dropout) and module.p for module in model.modules())
 
 
 def swaps_attention(config: Any) -> bool:

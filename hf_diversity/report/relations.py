@@ -75,7 +75,8 @@ class Relation:
         metric = (
             Metric("Training loss") if (self.splits, self.metric) == ([TRAIN], "loss") else task.metric(self.metric)
         )
-        figure, grid = plots.panels(f"{metric.label} against {self._name(self.x)}", *map(len, facets), (3.8, 2.9))
+        title = f"{metric.label} against {self._name(self.x)}"
+        figure, grid = plots.panels(title, len(facets[0]), len(facets[1]), (3.8, 2.9))
         labels = list(
             dict.fromkeys(self.comparison.describe(each, self.hues) for each in self.comparison.ordered(self.hues))
         )
@@ -87,7 +88,7 @@ class Relation:
             axes.set_ylabel("")
         plots.legend(figure, max_columns=max(1, int(figure.get_figwidth() * 11 / (6 + max(map(len, labels))))))
         parts = [self.metric, "by", self.x, *filter(None, [self.options.hue, self.options.col, self.options.row])]
-        parts += [self.options.split] * bool(self.options.split)
+        parts += filter(None, [self.options.split])
         parts += [f"{name}={values[0]}" for name, values in self.options.where.items()]
         name = "".join(letter if letter.isalnum() or letter in "_-=,." else "_" for letter in "-".join(map(str, parts)))
         spread = f" {plots.SHADES}" * any(len(setting.runs) > 1 for setting in self.settings)
@@ -105,7 +106,8 @@ class Relation:
         values = [panel[self.x] for panel in self._facet(self.x)]
         is_numeric = all(type(value) in (int, float) for value in values)
         for number, label in enumerate(labels):
-            colour, style = COLOURS[number % len(COLOURS)], {"label": label or None}
+            colour = COLOURS[number % len(COLOURS)]
+            style: dict[str, Any] = {"label": label or None}
             style["linestyle"] = ("-", "--", ":", "-.")[number // len(COLOURS) % 4]
             if self.x == STEP:
                 for setting in lines[label]:

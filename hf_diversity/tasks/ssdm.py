@@ -51,8 +51,8 @@ class SSDMTask(WorldOptions, Task):
         return [(step, WorldOptions(**own | {"div": div})) for step, div in divs.items()]
 
     def splits(self) -> Splits:
-        from hf_diversity.ssdm.sentences import MAX_TRAINING_ROWS, Sentences
         from hf_diversity.ssdm.world import World
+        from hf_diversity.tasks.sentences import MAX_TRAINING_ROWS, Sentences
 
         for name in ("chains", "slots", "chain_order", "div_schedule"):
             if getattr(self, name) != type(self).model_fields[name].default:

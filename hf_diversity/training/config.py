@@ -112,7 +112,8 @@ class RunConfig:
 
 
 def _check_names(kind: type[Task], options: Mapping[str, Any], is_pretrained: bool) -> None:
-    taken = {name for other in (*ALL_BUT_TASKS, RecipeLaunch, SweepLaunch) for name in other.model_fields}
+    others: list[Any] = [*ALL_BUT_TASKS, RecipeLaunch, SweepLaunch]
+    taken = {name for other in others for name in other.model_fields}
     for name in kind.model_fields.keys() & {*taken, "task", "preset", "config"} - {"seed"}:
         raise InputError(f"the task {kind.__name__} has a field {name}, which is an option of every run; rename it")
     model = PretrainedOptions if is_pretrained else ModelOptions
