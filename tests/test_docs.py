@@ -16,7 +16,6 @@ import hf_diversity
 from hf_diversity import cli
 from hf_diversity.core.runs import Run
 from hf_diversity.data.tables import write_rows
-from hf_diversity.studies.data_diversity.mocks import write_tiny_model
 from hf_diversity.training.presets import run_config
 
 PAGES = [
@@ -80,8 +79,7 @@ def write_the_walkthroughs_sweep(_):
 
 
 def shrink_the_plan(monkeypatch):
-    """A tiny model in a folder with the real one's name, and two steps for each pilot."""
-    write_tiny_model(Path("HuggingFaceTB/SmolLM2-135M"), "gpt2")
+    """Two steps for each pilot."""
     rows = [{"question": f"Say {number}.", "answer": str(number), "kind": number % 40} for number in range(2100)]
     write_rows("train.jsonl", rows)
     small = {"structure_column": "kind", "num_structures": [39, 40], "num_seeds": 2, "max_steps": 2, "test_size": 4}
