@@ -9,7 +9,7 @@ import sys
 import pytest
 from conftest import ROOT
 
-from hf_diversity.studies.data_diversity.mocks import write_problems
+from hf_diversity.studies.data_diversity.mocks import write_problems, write_tiny_model
 
 EVERY_DATASET_AND_METRIC = """
 import datasets, evaluate, hf_diversity
@@ -58,9 +58,18 @@ def test_datasets_metrics_and_a_recipe(installed, site):
 def test_the_readmes_commands(installed, tmp_path):
     for split in ("train", "test"):
         (tmp_path / f"{split}.jsonl").write_bytes((tmp_path / f"stand-ins/problems/{split}.jsonl").read_bytes())
+    write_tiny_model(tmp_path / "stand-ins/tiny-gpt2", "gpt2")
     commands = re.findall(r"^hf-diversity .*", (ROOT / "README.md").read_text(), re.MULTILINE)
     assert commands
+    shortened = {
+        "sweep": "--max_steps 2 --num_evals 1 --num_workers 1",
+        "reproduce": "--only data",
+        "finetune": "--model_name_or_path stand-ins/tiny-gpt2 --max_steps 2 --max_new_tokens 4",
+    }
     for command in commands:
         words = shlex.split(command, comments=True)
-        shortened = {"sweep": "--max_steps 2 --num_evals 1 --num_workers 1", "reproduce": "--only data"}
+        if words[1] == "plan":  # it reads a folder of the clone, and test_plan.py runs it
+            continue
+        if words[1] == "select":
+            words[-1] = "10"
         assert installed(*words, *shortened.get(words[1], "").split())

@@ -3,10 +3,10 @@
 A structure's turns are in proportion to its size to the power `balance`. So 1 keeps the pool's mix, and 0 is even.
 
 >>> from hf_diversity.data.example import Example
->>> examples = [Example(f"Say {word} ({row})", word) for row, word in enumerate("a a a a b c".split())]
+>>> examples = [Example(f"Say {word} ({row})", word) for row, word in enumerate("a a a a a b".split())]
 >>> pool = Pool(examples, ["first"] * 5 + ["second"])
->>> sorted(examples[choice.row].completion for choice in pool.select(3, balance=0))
-['a', 'b', 'c']
+>>> sorted(examples[choice.row].completion for choice in pool.select(2, balance=0))
+['a', 'b']
 """
 
 import heapq

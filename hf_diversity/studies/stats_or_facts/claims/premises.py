@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from hf_diversity.report.tasks import ID
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.stats_or_facts import measures
 from hf_diversity.studies.stats_or_facts.grids import LOW
 from hf_diversity.studies.verdicts import Premise
+from hf_diversity.tasks.descriptions import ID
 
 
 def improves(split: str, metric: str, **where: Any) -> Premise:
