@@ -32,16 +32,15 @@ from hf_diversity.structures.ngrams import count_tokens
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DATASETS = {"cogs": public_data.cogs, "scan": public_data.scan, "advising": public_data.advising}
-BUDGETS = {"scratch": {"cogs": 1_000, "scan": 400, "advising": 400}, "lora": dict.fromkeys(DATASETS, 200)}
-TEST_SIZES = {"scratch": 400, "lora": 100}
+BUDGETS = {"cogs": 1_000, "scan": 400, "advising": 400}
+TEST_SIZE, LORA_BUDGET, LORA_TEST_SIZE = 400, 200, 100
+SCRATCH = {"preset": "scratch", "num_layers": 2, "hidden_size": 128, "max_steps": 1_000, "batch_size": 32}
 TRAINING: dict[str, dict[str, Any]] = {
-    "scratch": {"preset": "scratch", "num_layers": 2, "hidden_size": 128, "max_steps": 1_000, "batch_size": 32},
+    "scratch": SCRATCH,
+    "narrow": SCRATCH | {"hidden_size": 64},
     "lora": {"preset": "finetune", "model_name_or_path": "HuggingFaceTB/SmolLM2-135M", "num_train_epochs": 3},
 }
-SIZES = {  # each run then takes a minute or two on one core
-    ("scratch", "cogs"): {"hidden_size": 64},
-    ("scratch", "advising"): {"hidden_size": 64, "max_steps": 700, "batch_size": 16},
-}
+SHORTER = {("narrow", "advising"): {"max_steps": 700, "batch_size": 16}}  # its rows are three times as long
 FIGURES = ("num_structures", "effective_num_structures", "effective_num_rows", "semantic_distance")
 
 
@@ -56,7 +55,7 @@ class Trial:
 
     def __init__(self, name: str, seed: int, arguments: argparse.Namespace) -> None:
         self.name, self.seed, self.folder = name, seed, arguments.output_dir
-        self.budget, size = BUDGETS[arguments.model][name], TEST_SIZES[arguments.model]
+        self.budget, size = (LORA_BUDGET, LORA_TEST_SIZE) if arguments.model == "lora" else (BUDGETS[name], TEST_SIZE)
         self.examples, truth = load(name, arguments.data)
         order = stream(seed, "benchmark", "rows").permutation(len(truth)).tolist()
         structures = stream(seed, "benchmark", "structures").permutation(sorted(set(truth))).tolist()
@@ -136,7 +135,7 @@ def run(trial: Trial, arm: str, model: str, folder: Path) -> dict[str, Any]:
     with contextlib.redirect_stdout(io.StringIO()):
         options = {"task": "table", "dataset": data, "match": "text", "seed": trial.seed, "num_workers": 1}
         options["disable_tqdm"] = True
-        options |= TRAINING[model] | SIZES.get((model, trial.name), {})
+        options |= TRAINING[model] | SHORTER.get((model, trial.name), {})
         scores = hf_diversity.load_results(hf_diversity.sweep(**options, output_dir=folder / "run"))
     scores = scores[(scores.step == scores.step.max()) & (scores.metric == "acc_answer")].set_index("split").value
     result = {"model": model, "dataset": trial.name, "arm": arm, "seed": trial.seed, "rows": len(rows)}
@@ -165,11 +164,11 @@ def report(results: pd.DataFrame) -> None:
         columns[f"{split}_error"] = (f"{split}_gain", "sem")
     print(results.groupby(["model", "dataset", "arm"]).agg(**columns).round(3).to_string())
     print("\nSpearman's correlation of audit's figures with accuracy, over the runs from scratch at the usual budget")
-    equal = results[(results.model == "scratch") & (results.arm != "random_twice")]
-    for (name, runs), split in itertools.product(equal.groupby("dataset"), ("usual", "novel")):
+    equal = results[(results.model != "lora") & (results.arm != "random_twice")]
+    for (name, runs), split in itertools.product(equal.groupby(["model", "dataset"]), ("usual", "novel")):
         figures = [*FIGURES, f"share_at_risk_{split}", f"lacks_part_or_word_{split}"]
         correlations = runs[[*figures, split]].corr("spearman")[split].drop(split)
-        print(name, split, f"{len(runs)} runs", correlations.round(2).to_dict())
+        print(*name, split, f"{len(runs)} runs", correlations.round(2).to_dict())
 
 
 def main() -> None:
