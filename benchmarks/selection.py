@@ -40,7 +40,7 @@ TRAINING: dict[str, dict[str, Any]] = {
     "narrow": SCRATCH | {"hidden_size": 64},
     "lora": {"preset": "finetune", "model_name_or_path": "HuggingFaceTB/SmolLM2-135M", "num_train_epochs": 3},
 }
-SHORTER = {("narrow", "advising"): {"max_steps": 700, "batch_size": 16}}  # its rows are three times as long
+SHORTER = {("narrow", "advising"): {"max_steps": 700, "batch_size": 16}}  # its rows are the longest
 FIGURES = ("num_structures", "effective_num_structures", "effective_num_rows", "semantic_distance")
 
 
