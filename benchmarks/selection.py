@@ -25,6 +25,7 @@ import public_data
 
 import hf_diversity
 from hf_diversity.core.seeds import stream
+from hf_diversity.curation.options import SelectOptions
 from hf_diversity.curation.pool import Choice, Pool
 from hf_diversity.data.example import Example
 from hf_diversity.structures.auto import choose_finder
@@ -95,7 +96,8 @@ def _rows(choices: list[Choice]) -> list[int]:
 def equal_tokens(trial: Trial) -> list[int]:
     """The default, with only as many tokens as the random sample has."""
     budget = int(trial.tokens[ARMS["random"](trial)].sum())
-    return _rows(trial.pool.select(budget, seed=trial.seed, costs=trial.tokens))
+    strategy = SelectOptions(budget=budget, budget_unit="tokens").strategy
+    return _rows(trial.pool.select(budget, *strategy, trial.seed, costs=trial.tokens))
 
 
 def dpp(trial: Trial) -> list[int]:

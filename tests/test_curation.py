@@ -303,6 +303,11 @@ def test_a_budget_of_tokens():
     assert len(select(QUERIES, budget=15 * 6 - 1, budget_unit="tokens")) == 5  # each has 14, and a line break
 
 
+def test_a_budget_of_tokens_keeps_the_mix_of_structures():
+    chosen = select(QUERIES, budget=15 * 21, budget_unit="tokens", explain=True)
+    assert sorted(Counter(row["selection_structure"] for row in chosen).values()) == [1, 4, 16]  # of 4, 16 and 64
+
+
 def test_topics_from_a_column_of_vectors():
     rows = [row | {"vector": [index % 2, 1 - index % 2]} for index, row in enumerate(QUERIES)]
     result = audit(rows, rows[:2], embedding_column="vector")
