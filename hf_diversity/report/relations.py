@@ -120,7 +120,8 @@ class Relation:
                 else:  # no line joins categories
                     places = np.array(list(map(values.index, own))) + 0.5 * ((number + 0.5) / len(labels) - 0.5)
                     axes.vlines(places, list(map(np.min, finals)), list(map(np.max, finals)), color=colour)
-                    axes.plot(places, list(map(np.mean, finals)), color=colour, **style | {"linestyle": ""})
+                    style["linestyle"] = ""
+                    axes.plot(places, list(map(np.mean, finals)), color=colour, **style)
         self._x_axis(axes, values, is_numeric)
         axes.set_title(
             ", ".join([split_name(split), *(f"{self._name(name)} {show(each)}" for name, each in chosen.items())])
