@@ -82,7 +82,7 @@ def shrink_the_plan(monkeypatch):
     """Two steps for each pilot."""
     rows = [{"question": f"Say {number}.", "answer": str(number), "kind": number % 40} for number in range(2100)]
     write_rows("train.jsonl", rows)
-    small = {"structure_column": "kind", "num_structures": [39, 40], "num_seeds": 2, "max_steps": 2, "test_size": 4}
+    small = {"structure_column": "kind", "num_structures": [28, 30], "num_seeds": 2, "max_steps": 2, "test_size": 4}
     monkeypatch.setattr("hf_diversity.curation.plan.plan", functools.partial(hf_diversity.plan, **small, num_workers=1))
 
 
