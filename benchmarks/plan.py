@@ -1,81 +1,51 @@
 """How much accuracy does the recommendation of `plan` lose against the best selection of a full grid?
 
-    python benchmarks/plan.py DATA_FOLDER [--seeds 0 1 2 3] [--settings cogs:1000 scan:400] [--max_steps 500]
+    python benchmarks/plan.py DATA_FOLDER [--seeds 0 1 2 3] [--settings cogs:1000 scan:400]
 
-`plan` sees all of a dataset, without its true structures. The grid then trains every selection in full, with other
-seeds, on the splits of selection.py. A score is the mean of the accuracies on usual rows and on novel structures. The
-best selection is the best of noisy means, so the loss is overstated a little. The same command resumes.
+`plan` sees all of a dataset, without its true structures. The grid is a random sample and each balance of 0, 0.5 and 1
+with either pick. It is trained with other seeds, on the splits of selection.py, whose runs it shares. A score is the
+mean of the accuracies on usual rows and on novel structures. The best selection is the best of noisy means, so the
+loss is overstated a little. The same command resumes.
 """
 
-import argparse
-import contextlib
-import io
-import json
-from pathlib import Path
+import time
+from functools import partial
+from statistics import mean
 
-import numpy as np
 import selection
 
 import hf_diversity
-from hf_diversity.curation.pilot_tables import STRATEGIES
 from hf_diversity.report.table import Table
 
-SETTINGS = ["cogs:1000", "scan:400", "advising:400", "cogs:500", "scan:800", "advising:800"]
+SETTINGS = [*selection.SETTINGS, "cogs:500", "scan:800", "advising:800"]
+ARMS = {"random": "random"} | selection.GRID
 PLAN_SEED = 2_000
-ARMS = {"random": selection.ARMS["random"]} | {
-    f"--balance {balance} --pick {pick}": lambda trial, how=(balance, pick): [
-        choice.row for choice in trial.pool.select(trial.budget, *how, trial.seed)
-    ]
-    for balance, pick in STRATEGIES
-}
+HEADER = ["setting", "recommended", "expected gain", "gain in the grid", "best", "lost", "pilots", "cost"]
 
 
-def remembered(path, compute):
-    if not path.exists():
-        with contextlib.redirect_stdout(io.StringIO()):
-            result = compute()
-        path.write_text(json.dumps(result))
-    return json.loads(path.read_text())
+def advise(trial, folder):
+    options = selection.TRAINING[trial.model] | selection.QUIETLY | {"seed": PLAN_SEED, "output_dir": folder}
+    start, rows = time.process_time(), trial.records(range(len(trial.examples)))
+    return hf_diversity.plan(rows, budget=trial.budget, **options).as_json() | {"seconds": time.process_time() - start}
 
 
-def measure(name, budget, arguments):
-    folder, sizes = arguments.output_dir / f"{name}-{budget}", selection.SIZES.setdefault(("scratch", name), {})
-    sizes |= {option: value for option in ("hidden_size", "max_steps") if (value := getattr(arguments, option))}
-    training = selection.TRAINING["scratch"] | sizes | {"match": "text", "num_workers": 1, "disable_tqdm": True}
-    rows = [{"prompt": each.prompt, "completion": each.completion} for each in selection.load(name, arguments.data)[0]]
-    plan = remembered(
-        folder / "advice.json",
-        lambda: hf_diversity.plan(rows, budget=budget, seed=PLAN_SEED, output_dir=folder, **training).as_json(),
-    )
-    scores = {arm: [] for arm in ARMS}
-    for seed in arguments.seeds:
-        trial = selection.Trial(name, seed, arguments)
-        trial.budget = budget
-        for number, arm in enumerate(ARMS):
-            run = arguments.output_dir / f"{name}-{budget}-grid{number}-seed{seed}"
-            result = remembered(run / "result.json", lambda given=(trial, arm, "scratch", run): selection.run(*given))
-            scores[arm].append((result["usual"] + result["novel"]) / 2)
-    means = {arm: np.mean(each) for arm, each in scores.items()}
-    print(name, budget, {arm: round(float(mean), 3) for arm, mean in means.items()}, flush=True)
-    got, (low, high) = means[plan["selection"]], plan["interval"]
+def measure(setting, arguments):
+    trials = [selection.Trial(setting, seed, arguments) for seed in arguments.seeds]
+    folder = arguments.output_dir / f"plan-{arguments.model}-{trials[0].name}-{trials[0].budget}"
+    plan = selection.remembered(folder / "advice.json", partial(advise, trials[0], folder))
+    grid = {flags: [selection.result_of(trial, arm) for trial in trials] for flags, arm in ARMS.items()}
+    means = {flags: mean((run["usual"] + run["novel"]) / 2 for run in runs) for flags, runs in grid.items()}
+    got, best, (low, high) = means[plan["selection"]], max(means, key=means.get), plan["interval"]
     expected = f"{plan['gain']:+.2f} ({low:+.2f} to {high:+.2f})" + " in loss" * (plan["metric"] == "loss")
-    found = f"{got - means['random']:+.3f}", max(means, key=means.get), f"{max(means.values()) - got:.3f}"
-    return [name, f"{budget:,}", plan["selection"], str(len(plan["pilots"])), expected, *found]
+    share = plan["seconds"] / sum(run["seconds"] for runs in grid.values() for run in runs)
+    found = f"{got - means['random']:+.3f}", best, f"{means[best] - got:.3f}"
+    cost = str(len(plan["pilots"])), f"{plan['seconds']:.0f} s, {share:.0%} of the grid"
+    return [setting, plan["selection"], expected, *found, *cost]
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="The folder that public_data.py describes.")
-    parser.add_argument("--settings", nargs="+", default=SETTINGS, help="Each as DATASET:BUDGET.")
-    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2, 3])
-    parser.add_argument("--hidden_size", type=int, help="Default: as in selection.py.")
-    parser.add_argument("--max_steps", type=int, help="Of a full run. Default: as in selection.py.")
-    parser.add_argument("--output_dir", type=Path, default=Path("runs/plan"))
-    arguments = parser.parse_args(namespace=argparse.Namespace(model="scratch"))
-    selection.ARMS |= ARMS
-    rows = [measure(name, int(budget), arguments) for name, budget in (each.split(":") for each in arguments.settings)]
-    header = ["data", "budget", "recommended", "pilots", "expected gain", "gain in the grid", "best", "lost"]
-    print(Table(header, rows))
+    arguments = selection.new_parser(__doc__, SETTINGS).parse_args()
+    print(Table(HEADER, [measure(setting, arguments) for setting in arguments.settings]))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Does `select` beat a random sample? Trains a model on each selection, and prints the accuracies.
 
     python benchmarks/selection.py DATA_FOLDER --arms random default --seeds 0 1 2 3
-    python benchmarks/selection.py DATA_FOLDER --model lora --datasets cogs scan
+    python benchmarks/selection.py DATA_FOLDER --model lora --settings cogs:200 scan:200
 
 Each seed holds out a fifth of the true structures as novel, and some other rows as usual. The arms choose from the
 rest, and see no true structure. Finished runs are kept in --output_dir, so the same command resumes. The arms `dpp` and
@@ -15,7 +15,7 @@ import itertools
 import json
 import time
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +33,14 @@ from hf_diversity.structures.ngrams import count_tokens
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 DATASETS = {"cogs": public_data.cogs, "scan": public_data.scan, "advising": public_data.advising}
-BUDGETS = {"cogs": 1_000, "scan": 400, "advising": 400}
-TEST_SIZE, LORA_BUDGET, LORA_TEST_SIZE = 400, 200, 100
-SCRATCH = {"preset": "scratch", "num_layers": 2, "hidden_size": 128, "max_steps": 1_000, "batch_size": 32}
+SETTINGS = ["cogs:1000", "scan:400", "advising:400"]
+TEST_SIZE, LORA_TEST_SIZE = 400, 100
 TRAINING: dict[str, dict[str, Any]] = {
-    "scratch": SCRATCH,
-    "narrow": SCRATCH | {"hidden_size": 64},
+    "scratch": {"preset": "scratch"},
+    "decayed": {"preset": "scratch", "weight_decay": 0.7},
     "lora": {"preset": "finetune", "model_name_or_path": "HuggingFaceTB/SmolLM2-135M", "num_train_epochs": 3},
 }
-SHORTER = {("narrow", "advising"): {"max_steps": 700, "batch_size": 16}}  # its rows are the longest
+QUIETLY = {"match": "text", "num_workers": 1, "disable_tqdm": True}
 FIGURES = ("num_structures", "effective_num_structures", "effective_num_rows", "semantic_distance")
 
 
@@ -52,11 +51,13 @@ def load(name: str, folder: Path) -> tuple[list[Example], list[str]]:
 
 
 class Trial:
-    """One dataset as one seed splits it."""
+    """One dataset as one seed splits it, with a budget and the model that is trained."""
 
-    def __init__(self, name: str, seed: int, arguments: argparse.Namespace) -> None:
-        self.name, self.seed, self.folder = name, seed, arguments.output_dir
-        self.budget, size = (LORA_BUDGET, LORA_TEST_SIZE) if arguments.model == "lora" else (BUDGETS[name], TEST_SIZE)
+    def __init__(self, setting: str, seed: int, arguments: argparse.Namespace) -> None:
+        name, budget = setting.split(":")
+        self.name, self.budget, self.seed = name, int(budget), seed
+        self.model, self.folder = arguments.model, arguments.output_dir
+        size = LORA_TEST_SIZE if self.model == "lora" else TEST_SIZE
         self.examples, truth = load(name, arguments.data)
         order = stream(seed, "benchmark", "rows").permutation(len(truth)).tolist()
         structures = stream(seed, "benchmark", "structures").permutation(sorted(set(truth))).tolist()
@@ -117,31 +118,50 @@ def semhash(trial: Trial) -> list[int]:
     return sorted(shuffled, key=lambda row: row not in kept)[: trial.budget]
 
 
+def selected(trial: Trial, balance: float, pick: Any) -> list[int]:
+    return _rows(trial.pool.select(trial.budget, balance, pick, trial.seed))
+
+
+STRATEGIES = {
+    f"--balance {balance} --pick {pick}": (balance, pick) for balance in (0.5, 0, 1) for pick in ("diverse", "random")
+}
+GRID = {
+    flags: "default" if how == SelectOptions(budget=1).strategy else "{1}{0}".format(*how)
+    for flags, how in STRATEGIES.items()
+}
+"""By the flags of `select`, the name of an arm."""
 ARMS: dict[str, Callable[[Trial], list[int]]] = {
     "random": lambda trial: _rows(trial.pool.sample(trial.budget, trial.seed)),
-    "default": lambda trial: _rows(trial.pool.select(trial.budget, seed=trial.seed)),
-    "random_twice": lambda trial: _rows(trial.pool.sample(2 * trial.budget, trial.seed)),
+    **{GRID[flags]: partial(selected, balance=balance, pick=pick) for flags, (balance, pick) in STRATEGIES.items()},
     "equal_tokens": equal_tokens,
     "dpp": dpp,
     "semhash": semhash,
 }
 
 
-def run(trial: Trial, arm: str, model: str, folder: Path) -> dict[str, Any]:
-    rows = ARMS[arm](trial)
-    splits = {"train": trial.rows[rows], **trial.tests}
+def remembered(path: Path, compute: Callable[[], Any]) -> Any:
+    if not path.exists():
+        with contextlib.redirect_stdout(io.StringIO()):
+            result = compute()
+        path.write_text(json.dumps(result))
+    return json.loads(path.read_text())
+
+
+def result_of(trial: Trial, arm: str) -> dict[str, Any]:
+    folder = trial.folder / f"{trial.model}-{trial.name}-{trial.budget}-{arm}-{trial.seed}"
+    return remembered(folder / "result.json", partial(run, trial, arm, folder))
+
+
+def run(trial: Trial, arm: str, folder: Path) -> dict[str, Any]:
     (data := folder / "data").mkdir(parents=True, exist_ok=True)
-    for split, members in splits.items():
+    rows = ARMS[arm](trial)
+    for split, members in {"train": trial.rows[rows], **trial.tests}.items():
         (data / f"{split}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in trial.records(members)))
-    start = time.process_time()
-    with contextlib.redirect_stdout(io.StringIO()):
-        options = {"task": "table", "dataset": data, "match": "text", "seed": trial.seed, "num_workers": 1}
-        options["disable_tqdm"] = True
-        options |= TRAINING[model] | SHORTER.get((model, trial.name), {})
-        scores = hf_diversity.load_results(hf_diversity.sweep(**options, output_dir=folder / "run"))
+    start, options = time.process_time(), {"task": "table", "dataset": data, "seed": trial.seed} | QUIETLY
+    scores = hf_diversity.load_results(hf_diversity.sweep(**options | TRAINING[trial.model], output_dir=folder / "run"))
     scores = scores[(scores.step == scores.step.max()) & (scores.metric == "acc_answer")].set_index("split").value
-    result = {"model": model, "dataset": trial.name, "arm": arm, "seed": trial.seed, "rows": len(rows)}
-    result |= {"tokens": int(trial.tokens[rows].sum()), "seconds": time.process_time() - start}
+    result = {"model": trial.model, "dataset": trial.name, "budget": trial.budget, "arm": arm, "seed": trial.seed}
+    result |= {"rows": len(rows), "tokens": int(trial.tokens[rows].sum()), "seconds": time.process_time() - start}
     return result | {"usual": scores["test_id"], "novel": scores["test_ood"]}
 
 
@@ -156,7 +176,7 @@ def audited(folder: Path) -> dict[str, Any]:
 
 
 def report(results: pd.DataFrame) -> None:
-    keys = ["model", "dataset", "seed"]
+    keys = ["model", "dataset", "budget", "seed"]
     baseline = results[results.arm == "random"][[*keys, "usual", "novel"]]
     results = results.merge(baseline, how="left", on=keys, suffixes=("", "_random"))
     columns = {"seeds": ("seed", "count")} | {name: (name, "mean") for name in ("rows", "tokens", "seconds")}
@@ -164,33 +184,35 @@ def report(results: pd.DataFrame) -> None:
         results[f"{split}_gain"] = results[split] - results[f"{split}_random"]
         columns |= {split: (split, "mean"), f"{split}_gain": (f"{split}_gain", "mean")}
         columns[f"{split}_error"] = (f"{split}_gain", "sem")
-    print(results.groupby(["model", "dataset", "arm"]).agg(**columns).round(3).to_string())
-    print("\nSpearman's correlation of audit's figures with accuracy, over the runs from scratch at the usual budget")
-    equal = results[(results.model != "lora") & (results.arm != "random_twice")]
-    for (name, runs), split in itertools.product(equal.groupby(["model", "dataset"]), ("usual", "novel")):
+    print(results.groupby(["model", "dataset", "budget", "arm"]).agg(**columns).round(3).to_string())
+    print("\nSpearman's correlation of audit's figures with accuracy, over the runs from scratch of one budget")
+    equal = results[results.model == "scratch"]
+    for (name, runs), split in itertools.product(equal.groupby(["dataset", "budget"]), ("usual", "novel")):
         figures = [*FIGURES, f"share_at_risk_{split}", f"lacks_part_or_word_{split}"]
         correlations = runs[[*figures, split]].corr("spearman")[split].drop(split)
         print(*name, split, f"{len(runs)} runs", correlations.round(2).to_dict())
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def new_parser(description: str, settings: list[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="The folder that public_data.py describes.")
-    parser.add_argument("--datasets", nargs="*", choices=DATASETS, default=list(DATASETS))
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=["random", "default"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2, 3])
+    parser.add_argument("--settings", nargs="*", default=settings, help=f"Each as DATASET:BUDGET. Default: {settings}")
+    parser.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2, 3])
     parser.add_argument("--model", choices=TRAINING, default="scratch")
     parser.add_argument("--output_dir", type=Path, default=Path("runs/selection"))
+    return parser
+
+
+def main() -> None:
+    parser = new_parser(__doc__, SETTINGS)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=["random", "default"])
     arguments = parser.parse_args()
-    arguments.output_dir.mkdir(parents=True, exist_ok=True)
-    for seed, name in itertools.product(arguments.seeds, arguments.datasets):
-        trial = Trial(name, seed, arguments)
+    for seed, setting in itertools.product(arguments.seeds, arguments.settings):
+        trial = Trial(setting, seed, arguments)
         for arm in arguments.arms:
-            folder = arguments.output_dir / f"{arguments.model}-{name}-{arm}-{seed}"
-            if not (path := folder / "result.json").exists():
-                path.write_text(json.dumps(run(trial, arm, arguments.model, folder)))
-                print(path.read_text(), flush=True)
-    report(pd.DataFrame([audited(path.parent) for path in sorted(arguments.output_dir.glob("*/result.json"))]))
+            print(result_of(trial, arm), flush=True)
+    folders = [path.parent for path in sorted(arguments.output_dir.glob("*/result.json"))]
+    report(pd.DataFrame([remembered(folder / "audited.json", partial(audited, folder)) for folder in folders]))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Does every run of the `traces` preset learn, and in how much processor time? 30 runs, one after another.
 
-    OMP_NUM_THREADS=1 python benchmarks/traces.py [--seed 1 2 3] [any option of a sweep]
+    OMP_NUM_THREADS=1 python benchmarks/traces.py [--seed 4 5 6] [any option of a sweep]
 
 A run's time includes its data, its evaluations and its checkpoints, and leaves out the imports.
 """
@@ -21,7 +21,7 @@ GRID = {
     "preset": "traces",
     "operators": "+-*",
     "budget": 10_000,
-    "seed": [1, 2, 3],
+    "seed": [4, 5, 6],
     "component_depth": [1, 2],
     "num_structures": [10, 25, 100, 250, 1_000],
 }

@@ -137,7 +137,7 @@ def test_a_config_file_gives_what_it_names_but_for_the_tasks_fields(tmp_path):
         ("llama", {"config_overrides": "vocab_size=8"}, "follows from the task"),
         ("llama", {"config_overrides": "hidden_act=nothing"}, "does not run"),
         ("llama", {"config_overrides": "intermediate_size=1000000000"}, "the limit"),
-        ("llama", {"config_overrides": "tie_word_embeddings=true", "freeze": "head"}, "is tied"),
+        ("llama", {"tie_word_embeddings": True, "freeze": "head"}, "is tied"),
         ("mamba", {"freeze": "attention"}, "neither attention nor mlp"),
         (OWN, {"freeze": "mlp"}, "has no mlp"),
         (OWN, {"config_overrides": "flow=2"}, "did you mean 'flaw'"),

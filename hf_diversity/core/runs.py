@@ -193,4 +193,5 @@ def _from_version_1(record: dict[str, Any]) -> dict[str, Any]:
     elif "hidden_size" in config:
         model_type = "bert" if config.get("task") == "classify" else "gpt2"
         added |= {"optim": "adamw", "model_type": model_type, "positions": "absolute", "mlp_ratio": 4.0}
+        added["tie_word_embeddings"] = False
     return record | {"format_version": FORMAT_VERSION, "config": added | config, "inputs": {}}

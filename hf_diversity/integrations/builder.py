@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import cached_property
 from importlib import resources
 from typing import Any, ClassVar
 
@@ -62,3 +63,20 @@ class GeneratorBuilder(datasets.ArrowBasedBuilder):
         for first, last in shards:
             for start in range(first, last, step):
                 yield start, self.table(split, start, min(start + step, last))
+
+
+class ListBuilder(GeneratorBuilder):
+    """For a dataset that is small enough to be made whole, as lists of rows."""
+
+    def make_rows(self) -> dict[str, list[dict[str, Any]]]:
+        raise NotImplementedError
+
+    @cached_property
+    def rows(self) -> dict[str, list[dict[str, Any]]]:
+        return self.make_rows()
+
+    def split_sizes(self) -> dict[str, int]:
+        return {split: len(rows) for split, rows in self.rows.items()}
+
+    def table(self, split: str, start: int, stop: int) -> pa.Table:
+        return pa.Table.from_pylist(self.rows[split][start:stop], self._info().features.arrow_schema)

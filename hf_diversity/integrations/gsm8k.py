@@ -1,13 +1,11 @@
 """GSM8K at an exact budget, as a `datasets` builder."""
 
-from functools import cached_property
 from typing import Any
 
 import datasets
-import pyarrow as pa
 
 from hf_diversity.data.tables import Row
-from hf_diversity.integrations.builder import GeneratorBuilder, GeneratorConfig
+from hf_diversity.integrations.builder import GeneratorConfig, ListBuilder
 from hf_diversity.word_problems.arms import data_digest, gsm8k_splits
 from hf_diversity.word_problems.options import GSM8KOptions
 
@@ -32,18 +30,11 @@ class GSM8KConfig(GeneratorConfig):
         return f"{super().create_config_id(config_kwargs, custom_features)}-{data_digest(self.options)}"
 
 
-class GSM8K(GeneratorBuilder):
+class GSM8K(ListBuilder):
     BUILDER_CONFIG_CLASS = GSM8KConfig
 
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo("GSM8K (Cobbe et al., 2021) at a budget, with variants.", features=FEATURES)
 
-    @cached_property
-    def rows(self) -> dict[str, list[Row]]:
+    def make_rows(self) -> dict[str, list[Row]]:
         return gsm8k_splits(self.config.options)
-
-    def split_sizes(self) -> dict[str, int]:
-        return {split: len(rows) for split, rows in self.rows.items()}
-
-    def table(self, split: str, start: int, stop: int) -> pa.Table:
-        return pa.Table.from_pylist(self.rows[split][start:stop], FEATURES.arrow_schema)

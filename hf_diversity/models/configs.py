@@ -81,7 +81,7 @@ def _sizes(options: ModelOptions, model_type: str, defaults: dict[str, Any]) -> 
         "state_size mamba_d_state chunk_size mamba_chunk_size": STATE_SIZE,
         "layerdrop decoder_layerdrop": 0.0,
         "attention_types": [[["global"], options.num_layers]],
-        "tie_word_embeddings": False,
+        "tie_word_embeddings": options.tie_word_embeddings,
         "is_decoder": model_type != "bert",
     }
     sizes = {name: value for names, value in groups.items() for name in names.split()}

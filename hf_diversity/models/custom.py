@@ -20,7 +20,10 @@ from hf_diversity.models.fields import spelled_as
 from hf_diversity.models.installed import Installed, write_shim
 from hf_diversity.models.options import ModelOptions
 
-OFFERED = ("num_layers", "num_heads", "hidden_size", "intermediate_size", "dropout", "initializer_range")
+OFFERED = (
+    "num_layers", "num_heads", "hidden_size", "intermediate_size", "tie_word_embeddings", "dropout",
+    "initializer_range",
+)  # fmt: skip
 
 
 def from_factory(options: ModelOptions, vocab_size: int, max_length: int, token_ids: dict[str, int]) -> Any:

@@ -55,6 +55,8 @@ class ModelOptions(Options):
     """Width of the residual stream."""
     mlp_ratio: float = Field(4.0, gt=0, le=64)
     """Width of the MLP's hidden layer, as a multiple of hidden_size."""
+    tie_word_embeddings: bool = False
+    """The output layer shares the token embeddings, which helps a model to copy rare words from its prompt."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """Dropout wherever the architecture has it: in GPT-2 on embeddings, attention weights and residual branches."""
     initializer_range: float = Field(0.02, gt=0, le=10)

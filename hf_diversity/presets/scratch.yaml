@@ -1,16 +1,19 @@
-# A small decoder that learns a table of prompts and completions from scratch, in a minute or two.
+# A small decoder that learns a table of prompts and completions from scratch, in under a minute.
 task: table
 model_type: llama
 num_layers: 2
 num_heads: 4
-hidden_size: 128
+hidden_size: 64
+mlp_ratio: 2
+tie_word_embeddings: true
 initializer_range: 0.06
 optim: muon
-learning_rate: 6.0e-3
-lr_scheduler_type: cosine
+learning_rate: 1.2e-2
+lr_scheduler_type: linear
 warmup_steps: 50
+weight_decay: 0.1
 max_grad_norm: 1.0
 adam_beta2: 0.98
-batch_size: 32
+batch_size: 16
 max_steps: 1000
 num_evals: 1

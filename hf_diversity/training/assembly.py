@@ -1,6 +1,7 @@
 """From configs to a learner: each run's tokens, its model, and the path by which it is trained."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -115,15 +116,18 @@ def new_learner(
     return SingleLearner(config, predictor, max_tokens, untuned)
 
 
-class _Base:
-    """A pretrained model that many runs start from, and its own results."""
+class _Base(NamedTuple):
+    """A pretrained model that many runs start from, and its own results by the precision and path that gave them."""
 
-    def __init__(self, source: Source, dtype: torch.dtype, device: torch.device, in_4bit: bool, path: object) -> None:
-        self.model = pretrained.load_model(source, dtype, device, in_4bit)
-        self.results: dict[object, Results] = {}
+    model: Any
+    results: defaultdict[object, dict[object, Results]]
 
 
-_shared_base = functools.lru_cache(maxsize=1)(_Base)
+def _load_base(source: Source, dtype: torch.dtype, device: torch.device, in_4bit: bool) -> _Base:
+    return _Base(pretrained.load_model(source, dtype, device, in_4bit), defaultdict(dict))
+
+
+_shared_base = functools.lru_cache(maxsize=1)(_load_base)
 
 
 def _tunable(
@@ -135,14 +139,15 @@ def _tunable(
     is_placed = options.load_in_4bit or (options.use_peft and not placement.is_sharded)
     device = placement.device if is_placed else torch.device("cpu")
     held = dtype if options.use_peft else torch.float32
-    base = (_shared_base if reuses else _Base)(source, held, device, options.load_in_4bit, (dtype, launch.fast))
+    base = (_shared_base if reuses else _load_base)(source, held, device, options.load_in_4bit)
+    untuned = base.results[dtype, launch.fast]
     model = pretrained.copy_of(base.model, share_weights=options.use_peft) if reuses else base.model
     if not options.use_peft:
-        return model.requires_grad_(True), base.results
+        return model.requires_grad_(True), untuned
     model = pretrained.with_adapter(model, options, seed)
     if checkpoint:
         set_peft_model_state_dict(model, load_file(checkpoint / "adapter_model.safetensors"))
-    return model, base.results
+    return model, untuned
 
 
 def _source(options: PretrainedOptions, launch: Launch) -> Source:
