@@ -3,15 +3,20 @@
 A function prepares its inputs and returns the call. Each stock way gives the same columns, or the same score.
 """
 
+import random
 import sys
 import time
 
 import datasets
 import evaluate
+import made_up
 import numpy as np
 import torch
 
 from hf_diversity import dataset_path, metric_path
+from hf_diversity.data.formats import examples_of
+from hf_diversity.data.options import DataOptions
+from hf_diversity.data.tables import read_table
 from hf_diversity.integrations.ssdm import FEATURES
 from hf_diversity.ssdm.options import WorldOptions
 from hf_diversity.ssdm.world import World
@@ -51,6 +56,21 @@ def circuits(size):
 
 def gsm8k(size):
     return lambda: datasets.load_dataset(dataset_path("gsm8k"), dataset="gsm8k", budget=size, arm="semantic")
+
+
+def answers(size, kind):
+    rng, module = random.Random(size), evaluate.load(metric_path("acc_answer"))
+    references, predictions = zip(*(made_up.ANSWERS[kind](rng) for _ in range(size)), strict=True)
+
+    def call():
+        scores = module.compute(predictions=predictions, references=references)
+        assert scores["acc_answer"] == scores[f"matched_as_{kind}"] == 1, scores
+
+    return call
+
+
+def read(size, path):
+    return lambda: examples_of(read_table(path), DataOptions())
 
 
 def texts(size, name):

@@ -9,12 +9,14 @@ leaves out the imports. The last cases run training.py and finetune.py, which ti
 import argparse
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import made_up
 import psutil
 
 from hf_diversity.data import tables
@@ -25,6 +27,7 @@ WORLD = "--num_facts 1000 --seq_len 128 --num_generic 20"
 BRIEFLY = "--num_evals 2 --test_size 64 --disable_tqdm"
 CIRCUITS = f"--depth 5 --component_depth 2 {BRIEFLY}"
 TUNED = "--depth 3 --num_realizations 20 --trace_style compact --disable_tqdm"
+SMALL_LORA = f"--model_name_or_path distilbert/distilgpt2 {TUNED} --test_size 20 --max_steps 5"
 RECIPE = f"accelerate launch {HERE.parent}/recipes"
 SSDM_METRICS = ("acc_fact", "acc_pos", "acc_mem", "loss_fact", "loss_pos", "loss_stat")
 
@@ -39,23 +42,35 @@ CASES = {
         for name in SSDM_METRICS
     },
     **{f"metric {name}": ("texts", 500, 10_000, f"{CALL} texts {{n}} {name}", None) for name in ("acc_trace", "acc_answer")},
+    **{f"match {kind}": ("texts", 100, 10_000, f"{CALL} answers {{n}} {kind}", None) for kind in made_up.ANSWERS},
+    **{f"read {suffix}": ("rows", 1_000, 100_000, f"{CALL} read {{n}} sql-{{n}}.{suffix}", None) for suffix in made_up.FORMATS},
+    **{f"audit {kind}": ("rows", 1_000, 100_000, f"hf-diversity audit {kind}-{{n}}.jsonl", None) for kind in made_up.STRUCTURES},
     "recipe pretrain": ("steps", 20, 200, f"{RECIPE}/pretrain.py {WORLD} {BRIEFLY} --max_steps {{n}} --output_dir p{{n}}", None),
     "recipe pretrain, traces": ("steps", 10, 100, f"{RECIPE}/pretrain.py --task traces {CIRCUITS} --max_steps {{n}}", None),
+    **{
+        f"recipe pretrain, {kind}": ("steps", 10, 100, f"{RECIPE}/pretrain.py --model_type {kind} {BRIEFLY} --max_steps {{n}}", None)
+        for kind in ("llama", "gpt_neox", "mamba")
+    },
+    "recipe pretrain, table": ("rows", 1_000, 100_000, f"{RECIPE}/pretrain.py --dataset brackets-{{n}}.jsonl {BRIEFLY} --max_steps 50", None),
     "recipe classify": ("steps", 100, 1_000, f"{RECIPE}/classify.py {CIRCUITS} --max_steps {{n}}", None),
     "recipe finetune": ("steps", 5, 50, f"{RECIPE}/finetune.py {TUNED} --test_size 10 --max_steps {{n}}", None),
     "command score": ("problems a split", 10, 100, f"hf-diversity score distilbert/distilgpt2 {TUNED} --test_size {{n}}", None),
     "command sweep": ("runs", 2, 20, f"hf-diversity sweep {WORLD} {BRIEFLY} --max_steps 5 --seed {{range}} --output_dir s{{n}}", None),
+    "command sweep, LoRA": ("runs", 1, 4, f"hf-diversity sweep {SMALL_LORA} --learning_rate {{rates}} --output_dir l{{n}}", None),
+    "command preview": ("rows", 1_000, 100_000, "hf-diversity preview sql-{n}.csv", None),
     "command report": ("runs", 2, 20, "hf-diversity report s{n}", None),
     "command analyze": ("rows a pair", 2, 6, "hf-diversity analyze p20 --rows_per_pair {n} --rows_per_fact 2", None),
     "command plan": ("steps", 4, 40, "hf-diversity plan --budget 3000 --depth 4 --num_pilots 3 --num_seeds 2 --test_size 64 --max_steps {n}", None),
+    "command plan, table": ("rows", 2_000, 100_000, "hf-diversity plan brackets-{n}.jsonl --budget 200 --num_seeds 2 --max_steps 20 --test_size 32", None),
     "command bound": ("rows", 1_000, 10**9, "hf-diversity bound --budget {n}", None),
-    "command audit": ("rows", 747, 74_730, "hf-diversity audit rows{n}.jsonl", None),
-    "command select": ("rows", 747, 74_730, "hf-diversity select rows{n}.jsonl --budget 200 --num_structures 50 --output c{n}.jsonl", None),
+    "command audit, GSM8K": ("rows", 747, 74_730, "hf-diversity audit rows{n}.jsonl", None),
+    "command select": ("rows", 1_000, 100_000, "hf-diversity select json-{n}.jsonl --budget {tenth}", None),
     "command variants": ("rows", 747, 74_730, "hf-diversity variants rows{n}.jsonl --output v{n}.jsonl", None),
 }  # fmt: skip
 STEPS = {
     "step paper": "training.py",
     "step traces": "training.py --preset traces",
+    "step pilot": "training.py --preset scratch --dataset arithmetic-1000.jsonl",
     "step classify": "training.py --preset classify",
     "step authors": "training.py --preset authors --lap_steps 5",
     "step wide world": f"training.py {WORLD} --test_size 32 --lap_steps 4",
@@ -66,9 +81,19 @@ STEPS = {
 }  # fmt: skip
 
 
+def prepared(command):
+    """The command's words. The made-up files among them are written."""
+    for name in re.findall(r"\b[a-z]+-\d+\.[a-z.]+\b", command):
+        if not Path(name).exists():
+            made_up.write(name)
+    return command.split()
+
+
 def measure(command, size):
     """Seconds, and the most bytes that the process and its children held together."""
-    words = command.format(n=size, range=" ".join(map(str, range(min(size, 100))))).split()
+    few = range(min(size, 100))
+    lists = {"range": " ".join(map(str, few)), "rates": " ".join(f"{1 + each}e-4" for each in few)}
+    words = prepared(command.format(n=size, tenth=size // 10, **lists))
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryDirectory() as cache:
         began, peak = time.perf_counter(), 0
         job = psutil.Popen(words, stdout=output, stderr=output, env=os.environ | {"HF_DATASETS_CACHE": cache})
@@ -108,9 +133,10 @@ def main():
                     f"{baseline:.3g} s, {baseline / small:.1f}x |" if baseline else "|",
                     flush=True,
                 )
-    for name, command in STEPS.items():
-        if any(word in name for word in options.only):
-            subprocess.run([sys.executable, *command.split()], cwd=HERE, check=True)
+        for name, command in STEPS.items():
+            if any(word in name for word in options.only):
+                script, *flags = prepared(command)
+                subprocess.run([sys.executable, HERE / script, *flags], check=True)
 
 
 if __name__ == "__main__":

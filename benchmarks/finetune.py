@@ -1,15 +1,17 @@
-"""LoRA training beside TRL's `SFTTrainer`, and scoring beside a plain `generate` loop. Needs `pip install trl`.
+"""LoRA training beside TRL's `SFTTrainer`, and scoring beside transformers' `generate` and `generate_batch`.
 
     python benchmarks/finetune.py --device cuda --shape gpt2-xl mistral
     python benchmarks/finetune.py --device cpu --shape distilgpt2
 
-Models have random weights and rows have random tokens, with lengths like GSM8K's, so nothing is downloaded. Every
-trainer gets the same frozen weights, a rank-16 adapter on all linear layers, no dropout, the same rows in each step and
-the loss on completions. A random model never answers, so each row of the scoring test stops at a length drawn for it.
+It needs `pip install trl`, and on a GPU `liger-kernel` too. Models have random weights and rows have random tokens,
+with lengths like GSM8K's, so nothing is downloaded. Every trainer gets the same frozen weights, a rank-16 adapter on
+all linear layers, no dropout, the same rows in each step and the loss on completions. A random model never answers, so
+each row of the scoring test stops at a length drawn for it.
 """
 
 import argparse
 import contextlib
+import copy
 import functools
 import gc
 import tempfile
@@ -58,6 +60,7 @@ TRL_SETTINGS: dict[str, dict[str, Any]] = {
     "padding-free": TUNED | {"bf16_adapter": True, "padding_free": True},
     "no-autocast": TUNED | {"bf16_adapter": True, "padding_free": True, "bf16": False},
     "compiled": TUNED | {"bf16_adapter": True, "padding_free": True, "torch_compile": True},
+    "liger": TUNED | {"bf16_adapter": True, "padding_free": True, "use_liger_kernel": True},
 }
 
 
@@ -261,6 +264,25 @@ class Bench:
             generation.generate_padded(model, completions[start : start + batch_size])
         return f"{len(completions) / (self.now() - began):.2f} problems/s, on {len(completions)} problems"
 
+    def score_continuously(self) -> str:
+        """The manager behind `generate_batch`, which alone takes a length for each row. The adapter is merged."""
+        model, rows = (
+            copy.deepcopy(self.adapted(fast=False, moved=True)).merge_and_unload(),
+            self.rows[: self.options.problems],
+        )
+        greedy = transformers.GenerationConfig(do_sample=False, eos_token_id=-1)
+        sizes = {} if self.device.type == "cuda" else {"num_blocks": 2 * len(rows), "max_batch_tokens": 512}
+        with model.continuous_batching_context_manager(
+            greedy, continuous_batching_config=transformers.ContinuousBatchingConfig(**sizes)
+        ) as manager:
+            began = self.now()
+            for row in rows:
+                manager.add_request(row.prompt, max_new_tokens=len(row.tokens) - row.prompt_length)
+            written = sum(len(manager.get_result(timeout=600).generated_tokens) for _ in rows)
+            rate = len(rows) / (self.now() - began)
+        assert written == sum(len(row.tokens) - row.prompt_length for row in rows)
+        return f"{rate:.2f} problems/s"
+
 
 def _is_as_long(length: int, tokens: Sequence[int]) -> bool:
     return len(tokens) >= length
@@ -292,6 +314,9 @@ def measure(shape: str, options: argparse.Namespace, folder: str) -> None:
             for size in options.plain_batch_sizes:
                 with bench.trial(f"score, generate in batches of {size}") as found:
                     found.append(bench.score_plainly(size))
+        if "generate_batch" in options.parts:
+            with bench.trial("score, generate_batch") as found:
+                found.append(bench.score_continuously())
         if "score" in options.parts:
             with bench.trial("score, ours") as found:
                 found.append(bench.score_ours())
@@ -301,12 +326,12 @@ def measure(shape: str, options: argparse.Namespace, folder: str) -> None:
 
 
 def main() -> None:
-    parts = ["trl", "train", "generate", "score", "parity"]
+    parts = ["trl", "train", "generate", "generate_batch", "score", "parity"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--shape", choices=SHAPES, nargs="+", default=["distilgpt2"])
     parser.add_argument("--parts", choices=parts, nargs="+", default=parts)
-    parser.add_argument("--trl", choices=TRL_SETTINGS, nargs="+", default=list(TRL_SETTINGS)[:4])
+    parser.add_argument("--trl", choices=TRL_SETTINGS, nargs="+", help="Default: all; on a CPU, all but liger.")
     parser.add_argument("--batch_size", type=int, default=16)
     parser.add_argument("--steps", type=int, default=12, help="Steps for each trainer, with the warm-up.")
     parser.add_argument("--our_steps", type=int, help="More steps for ours, which records each new shape once.")
@@ -318,6 +343,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1, help="Take turns this many times, to see the noise.")
     parser.add_argument("--cpu_time", action="store_true", help="Count CPU seconds, on a busy machine with one thread.")
     options = parser.parse_args()
+    options.trl = options.trl or [name for name in TRL_SETTINGS if name != "liger" or options.device == "cuda"]
     transformers.logging.set_verbosity_error()
     name = torch.cuda.get_device_name() if options.device == "cuda" else f"CPU, {torch.get_num_threads()} threads"
     print(f"{name}, torch {torch.__version__}, transformers {transformers.__version__}", flush=True)

@@ -16,7 +16,7 @@ from hf_diversity.kernels.buckets import length_buckets
 from hf_diversity.kernels.cpu_attention import Attention
 from hf_diversity.kernels.cpu_packed_attention import PackedAttention
 from hf_diversity.kernels.cpu_pointwise import CrossEntropy, Gelu, RMSNorm, SwiGLU
-from hf_diversity.kernels.dropout import Masks, as_keys
+from hf_diversity.kernels.dropout import CpuMasks, Masks, as_keys
 from hf_diversity.models.build import new_model
 from hf_diversity.models.options import ModelOptions
 from hf_diversity.training import stack as stack_module
@@ -226,6 +226,16 @@ def test_dropout_masks_are_as_good_as_independent():
         assert (first & other).float().mean() == pytest.approx(0.01, abs=4e-4)
     for axis, size in enumerate(first.shape):
         assert first.sum(axis).float().var() == pytest.approx(size * 0.1 * 0.9, rel=0.06)
+
+
+@pytest.mark.parametrize("shape", [(5,), (11, 3, 7, 7)])
+def test_the_cpus_masks_are_the_plain_ones(shape):
+    plain, fast = Masks(CPU), CpuMasks(CPU)
+    for masks in (plain, fast):
+        masks.begin(as_keys([12_345])[0])
+    assert torch.equal(plain.draw(shape, 0.3), fast.draw(shape, 0.3))
+    in_lanes = fast.draw_in_lanes((11, 3, 5), 0.3, 4).movedim(-1, 1).reshape(12, 3, 5)
+    assert torch.equal(in_lanes, plain.draw((11, 3, 5), 0.3)[[*range(11), 10]])
 
 
 def test_buckets_hold_each_row_once_with_little_padding():

@@ -17,10 +17,10 @@ from hf_diversity.core.runs import Run, find_runs
 from hf_diversity.training import checkpoints
 from hf_diversity.training import sweep as sweeps
 from hf_diversity.training.assembly import check
-from hf_diversity.training.grid import grid
+from hf_diversity.training.grid import grid, place
 from hf_diversity.training.options import RecipeLaunch, SweepLaunch
 from hf_diversity.training.presets import run_config
-from hf_diversity.training.sweep import train_grid
+from hf_diversity.training.sweep import plan_jobs, train_grid
 from hf_diversity.training.trainer import train
 
 WORLD = {"num_templates": 4, "num_facts": 8, "seq_len": 12}
@@ -120,6 +120,18 @@ def test_stacked_equals_alone(tmp_path, options, axes):
         assert_close(stacked[index], recipe(tmp_path / str(index), {"fast": "dropout" in options}, **options, **own))
 
 
+def test_runs_with_other_optimisers_and_schedules_share_a_stack(tmp_path):
+    options = TINY | {"max_grad_norm": 0.5, "warmup_steps": 2, "freeze": "mlp"}
+    axes = {"seed": [0, 1], "optim": ["muon", "sgd"], "learning_rate": [1e-3, 1e-2], "weight_decay": [0, 0.5]}
+    axes["lr_scheduler_type"] = ["constant", "cosine"]
+    (job,) = plan_jobs(place(grid(**options, **axes), tmp_path), SweepLaunch(stack_size=32))
+    assert len(job) == 32
+    stacked = sweep(tmp_path / "stack", {"stack_size": 32}, **options, **axes)
+    for index in (0, 13, 22, 31):
+        own = {name: stacked[index].config[name] for name in axes}
+        assert_close(stacked[index], recipe(tmp_path / str(index), **options, **own))
+
+
 def test_the_saved_encoder_reads_text_as_it_was_trained(tmp_path):
     run = recipe(tmp_path, **CIRCUITS, preset="classify", num_structures=6)
     rows = datasets.load_dataset("dataset_scripts/circuits", budget=60, num_structures=6, test_size=16)["test_ood"]
@@ -163,8 +175,10 @@ def dies_in_second_save(monkeypatch):
 
 @pytest.mark.parametrize("trainer", [recipe, sweep])
 def test_resumed_equals_unbroken(tmp_path, trainer, dies_in_second_save):
-    options = TINY | EXTRAS | {"dropout": 0.1} | ({"seed": [0, 1]} if trainer is sweep else {})
-    launch = {"stack_size": 2} if trainer is sweep else {}
+    options = (
+        TINY | EXTRAS | {"dropout": 0.1} | ({"seed": [0, 1], "optim": ["adamw", "muon"]} if trainer is sweep else {})
+    )
+    launch = {"stack_size": 4} if trainer is sweep else {}
     trainer(tmp_path / "unbroken", launch, **options)
     with pytest.raises(Killed):
         trainer(tmp_path / "broken", launch | {"save_steps": 5}, **options)
@@ -221,7 +235,7 @@ def test_a_stack_that_overflows_the_memory_is_halved(tmp_path, monkeypatch):
 
     monkeypatch.setattr(sweeps, "_train_stack", limited)
     assert {run.status for run in sweep(tmp_path, {"stack_size": 9}, **TINY, seed=[0, 1, 2])} == {"finished"}
-    assert sizes == [3, 2, 1]
+    assert sizes == [3, 1, 2]
 
 
 def test_init_from_and_freeze(tmp_path):

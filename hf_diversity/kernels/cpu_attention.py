@@ -127,7 +127,7 @@ class Attention(torch.autograd.Function):
         bias: Float[Tensor, "batch position"],
         scale: float,
         causal: bool,
-        mask: Float[Tensor, "batch head position position"] | None = None,
+        mask: Float[Tensor, "group head*position*position lane"] | None = None,
         tables: Float[Tensor, "2 position dim"] | None = None,
     ) -> Heads:
         """`tables` need `causal`."""
@@ -137,7 +137,7 @@ class Attention(torch.autograd.Function):
         ctx.kernels = _kernels(dim, mask is not None, ctx.relative)
         ctx.inputs = (
             *(part.detach().numpy() for part in (query, key, value, bias[:, None, :, None])),
-            _UNUSED if mask is None else _by_task(mask),
+            _UNUSED if mask is None else mask.view(-1, length * length, 1, LANES).numpy(),
             _UNUSED if tables is None else tables.detach()[..., None].repeat(1, 1, 1, LANES).numpy(),
             scale,
             causal,
@@ -155,9 +155,3 @@ class Attention(torch.autograd.Function):
         ctx.kernels[1](*ctx.inputs, d_out.numpy(), grads.numpy(), d_tables.flatten(0, 1).numpy())
         d_tables[-1, ..., (batch - 1) % LANES + 1 :] = 0  # the lanes that only repeat the last sequence
         return *grads, None, None, None, None, d_tables.sum((0, 1)).sum(-1) if ctx.relative else None
-
-
-def _by_task(mask: Float[Tensor, "batch head position position"]) -> Float[np.ndarray, "task pair 1 lane"]:
-    if spare := -len(mask) % LANES:
-        mask = torch.cat([mask, mask[-1:].expand(spare, -1, -1, -1)])
-    return mask.flatten(2).unflatten(0, (-1, LANES)).movedim(1, -1).flatten(0, 1)[:, :, None].contiguous().numpy()

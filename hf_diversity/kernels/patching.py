@@ -18,14 +18,15 @@ from transformers.activations import NewGELUActivation
 
 from hf_diversity.kernels.cpu_attention import MAX_HEAD_DIM, Attention, Heads
 from hf_diversity.kernels.cpu_pointwise import Gelu
-from hf_diversity.kernels.dropout import Dropout, Masks, dropout
+from hf_diversity.kernels.dropout import CpuMasks, Dropout, Masks, dropout
+from hf_diversity.kernels.simd import LANES
 
 Bias = Float[Tensor, "batch 1 1 position"]  # transformers passes a mask of four axes through, and makes no other
 # Families whose attention is a plain softmax over all earlier tokens, so that ours can stand in and needs no mask.
 SWAPS_ATTENTION = ("bert", "gemma", "gpt2", "gpt_neox", "llama", "mistral", "opt", "phi", "qwen2", "qwen3")
 
 
-def cpu_twin(model: Any, masks: Masks) -> Any:
+def cpu_twin(model: Any, masks: CpuMasks) -> Any:
     """For one model on a CPU, in float32."""
     twin = _twin(model, masks, "hf_diversity_cpu", _cpu_attention, CpuGelu())
     for module in twin.modules():
@@ -198,6 +199,6 @@ def _by_kernel(
     tables: Any = None,
 ) -> Heads:
     batch, num_heads, length, _ = query.shape
-    mask = module.masks.draw((batch, num_heads, length, length), rate) if rate else None
+    mask = module.masks.draw_in_lanes((batch, num_heads, length, length), rate, LANES) if rate else None
     key_bias = query.new_zeros(batch, length) if bias is None else bias[:, 0, 0]
     return Attention.apply(query, key, value, key_bias, scale, module.is_causal, mask, tables)

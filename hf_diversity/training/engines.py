@@ -18,7 +18,7 @@ from hf_diversity.evaluation.ssdm import apply_single
 from hf_diversity.kernels import cpu_llama
 from hf_diversity.kernels.buckets import length_buckets
 from hf_diversity.kernels.cpu_pointwise import CrossEntropy
-from hf_diversity.kernels.dropout import Masks
+from hf_diversity.kernels.dropout import CpuMasks, Masks
 from hf_diversity.kernels.patching import Vmapped, cpu_twin, has_dropout, plain_sdpa, plain_twin
 
 Weights = dict[str, Float[Tensor, "run ..."]]
@@ -46,10 +46,10 @@ class EagerEngine:
     is_random = True
 
     def __init__(self, model: Any, device: torch.device, fast: bool, bf16: bool) -> None:
-        self.masks, self.device, self.bf16 = Masks(device), device, bf16
-        self.fast = fast and device.type == "cpu" and not bf16
+        self.fast, self.device, self.bf16 = fast and device.type == "cpu" and not bf16, device, bf16
+        self.masks = CpuMasks(device) if self.fast else Masks(device)
         self.packs = self.fast and cpu_llama.takes(model)
-        if self.fast and not self.packs:
+        if isinstance(self.masks, CpuMasks) and not self.packs:
             model = cpu_twin(model, self.masks)
         elif has_dropout(model):
             model = plain_twin(model, self.masks)

@@ -28,7 +28,7 @@ class Learner(ABC):
     optimizer: torch.optim.Optimizer
     scheduler: Any
     model: Any
-    """The first run's."""
+    """These three are the first run's."""
     batch_device = torch.device("cpu")
     width = 0
     """Of every batch, if they must all have one."""
@@ -57,9 +57,12 @@ class Learner(ABC):
 
     def step(self, batch: Batch, step: int) -> Float[Tensor, " run"]:
         losses = self.backward(batch, step)
+        self.update()
+        return losses
+
+    def update(self) -> None:
         self.optimizer.step()
         self.scheduler.step()
-        return losses
 
     def draw(self, start: int, stop: int, mapper: Callable[..., Any] = map) -> Batch:
         """A range of each run's rows, on the CPU."""

@@ -1,7 +1,8 @@
 """The optimiser and its schedule, the same for one model under `Trainer` and for a stack."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +12,37 @@ from transformers.pytorch_utils import Conv1D
 from hf_diversity.kernels.muon import Muon
 
 Optimizers = tuple[torch.optim.Optimizer, Any]
+UPDATE_OPTIONS = (
+    "optim", "learning_rate", "lr_scheduler_type", "warmup_steps", "weight_decay", "adam_beta1", "adam_beta2",
+)  # fmt: skip
+
+
+class Section(NamedTuple):
+    """Neighbouring runs of a stack that agree in `UPDATE_OPTIONS`, and so share an optimiser."""
+
+    runs: slice
+    weights: dict[str, Tensor]
+    """Views of the stack's."""
+    optimizer: torch.optim.Optimizer
+    scheduler: Any
+
+
+def update_rule(config: Any) -> tuple[Any, ...]:
+    return tuple(getattr(config, name) for name in UPDATE_OPTIONS)
+
+
+def new_sections(configs: Sequence[Any], model: Any, weights: Mapping[str, Tensor]) -> list[Section]:
+    sections: list[Section] = []
+    for _, alike in itertools.groupby(configs, update_rule):
+        start = sections[-1].runs.stop if sections else 0
+        runs = slice(start, start + len(list(alike)))
+        own = {name: weight.detach()[runs].requires_grad_(weight.requires_grad) for name, weight in weights.items()}
+        sections.append(Section(runs, own, *new_optimizers(configs[start], model, own)))
+    return sections
 
 
 def new_optimizers(config: Any, model: Any, weights: Mapping[str, Tensor]) -> Optimizers:
-    """`weights` are the model's, by name, alone or stacked. No optimiser mixes the runs, so one serves a whole stack.
+    """`weights` are the model's, by name, alone or stacked. No optimiser mixes the runs, so one can serve many.
 
     Weight decay is on the weights of linear layers. Muon takes those too, but for the output head.
     """

@@ -17,7 +17,7 @@ from hf_diversity.tasks.tokens import Results, Tokens
 from hf_diversity.training.checkpoints import Snapshot
 from hf_diversity.training.config import RunConfig
 from hf_diversity.training.learner import Learner, States, saver
-from hf_diversity.training.optimizer import clip_each_run, map_moments, new_optimizers
+from hf_diversity.training.optimizer import clip_each_run, map_moments, new_sections
 from hf_diversity.training.options import Launch
 from hf_diversity.training.stack import Stack
 
@@ -36,20 +36,26 @@ class StackLearner(Learner):
         super().__init__(configs, tokens, device)
         seeds = [config.training.seed for config in configs]
         self.stack = Stack(models, device, launch.fast, self.training.max_steps, seeds, launch.bf16)
-        self.optimizer, self.scheduler = new_optimizers(self.training, models[0], self.stack.weights)
-        self.model = models[0]
+        self.sections = new_sections([config.training for config in configs], models[0], self.stack.weights)
+        self.model, self.optimizer, self.scheduler = models[0], self.sections[0].optimizer, self.sections[0].scheduler
         self.apply, self.batch_device, self.fast = self.stack.apply, device, launch.fast
         if device.type == "cuda":
             self.width = max(member.longest_trained for member in tokens)
 
     def backward(self, batch: Batch, step: int) -> Float[Tensor, " run"]:
         losses, grads = self.stack.gradients(dict(batch), step)
-        for name, weight in self.stack.weights.items():
-            weight.grad = grads[name] if weight.requires_grad else None
+        grads = {name: grads[name] for name, weight in self.stack.weights.items() if weight.requires_grad}
         if self.training.max_grad_norm:
-            trained = (weight.grad for weight in self.stack.weights.values() if weight.grad is not None)
-            clip_each_run(trained, self.training.max_grad_norm)
+            clip_each_run(grads.values(), self.training.max_grad_norm)
+        for section in self.sections:
+            for name, grad in grads.items():
+                section.weights[name].grad = grad[section.runs]
         return losses.clone()
+
+    def update(self) -> None:
+        for section in self.sections:
+            section.optimizer.step()
+            section.scheduler.step()
 
     def is_finite(self) -> Bool[Tensor, " run"]:
         return self.stack.is_finite()
@@ -77,17 +83,23 @@ class StackLearner(Learner):
 
     def snapshots(self, with_states: bool) -> Callable[[int], Snapshot]:
         self.stack.update_models()
-        state = map_moments(torch.Tensor.cpu, self.optimizer.state_dict())
-
-        def snapshot(index: int) -> Snapshot:
-            own = map_moments(lambda moment: moment[index].clone(), state), self.scheduler.state_dict()
-            return Snapshot(saver(self.stack.models[index], self.tokens[index].tokenizer), own if with_states else None)
-
-        return snapshot
+        states = [
+            (_one_run(state, place), section.scheduler.state_dict()) if with_states else None
+            for section in self.sections
+            for state in [map_moments(torch.Tensor.cpu, section.optimizer.state_dict())]
+            for place in range(section.runs.stop - section.runs.start)
+        ]
+        return lambda index: Snapshot(saver(self.stack.models[index], self.tokens[index].tokenizer), states[index])
 
     def load_states(self, states: Sequence[States]) -> None:
-        self.optimizer.load_state_dict(map_moments(lambda *moments: torch.stack(moments), *(own for own, _ in states)))
-        self.scheduler.load_state_dict(states[0][1])
+        for section in self.sections:
+            optimizers, schedulers = zip(*states[section.runs], strict=True)
+            section.optimizer.load_state_dict(map_moments(lambda *moments: torch.stack(moments), *optimizers))
+            section.scheduler.load_state_dict(schedulers[0])
+
+
+def _one_run(state: dict[str, Any], place: int) -> dict[str, Any]:
+    return map_moments(lambda moment: moment[place].clone(), state)
 
 
 def _summed_loss(model: Any, input_ids: Tensor, labels: Tensor) -> tuple[Tensor]:

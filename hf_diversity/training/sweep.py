@@ -5,6 +5,7 @@ A GPU trains runs of one shape as a stack. Stacking gains nothing on a CPU, so t
 
 import contextlib
 import gc
+import itertools
 import os
 import signal
 import tempfile
@@ -27,11 +28,12 @@ from hf_diversity.training.assembly import Placement, check
 from hf_diversity.training.config import RunConfig
 from hf_diversity.training.grid import check_folder, my_share, place
 from hf_diversity.training.lifecycle import Lifecycle, explaining_memory, is_done, lacks_weights, start_of, tell
+from hf_diversity.training.optimizer import UPDATE_OPTIONS, update_rule
 from hf_diversity.training.options import SweepLaunch
 
 Job = dict[RunConfig, Run]
 MAX_STACK_SIZE = 128
-OWN_TO_EACH_RUN = {"seed", "data_seed", "initializer_range", "init_from", "init_parts"}  # of a stack
+OWN_TO_EACH_RUN = {"seed", "data_seed", "initializer_range", "init_from", "init_parts", *UPDATE_OPTIONS}  # of a stack
 BYTES_PER_WORKER = 1.5e9
 DEAF_TO_CTRL_C = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}  # the sweep stops them
 
@@ -98,9 +100,10 @@ def share_cores(configs: Sequence[RunConfig], launch: SweepLaunch) -> tuple[int,
 
 
 def _split(job: Job, size: int) -> list[Job]:
-    """As few stacks of at most `size` as can be, as even as can be."""
-    members, count = list(job.items()), -(-len(job) // size)
-    return [dict(members[index::count]) for index in range(count)]
+    """As few stacks of at most `size` as can be, as even as can be. Runs that can share an optimiser are neighbours."""
+    members, count = sorted(job, key=update_rule), -(-len(job) // size)
+    edges = [len(job) * index // count for index in range(count + 1)]
+    return [{config: job[config] for config in members[start:stop]} for start, stop in itertools.pairwise(edges)]
 
 
 def _work(job: Job, launch: SweepLaunch, num_threads: int, counters: Path, index: int, parent: int) -> None:
