@@ -72,7 +72,7 @@ def test_stand_in_models_are_measured_but_settle_nothing(tmp_path):
     reproduction = made_up(tmp_path, "paper", only="components")
     (study,) = reproduction.chosen()
     verdict = judge(study.claims[0], reproduction.results(study), caveat="not the paper's models")
-    assert (verdict.outcome, len(verdict.by_seed)) == ("inconclusive", 5)
+    assert (verdict.outcome, len(verdict.by_seed)) == ("not tested", 5)
 
 
 def test_data_that_cannot_be_had_stops_only_its_own_study(tmp_path):
@@ -112,7 +112,7 @@ def test_a_smoke_run_draws_every_figure_and_settles_only_the_theorem(tmp_path):
     assert {path.name[:5] for path in (tmp_path / "figures").glob("fig*.png")} == {f"fig0{n}" for n in range(2, 7)}
     assert "left out" not in page.read_text()
     verdicts = json.loads((tmp_path / "verdicts.json").read_text())["verdicts"]
-    assert {each["study"] for each in verdicts if each["verdict"] != "inconclusive"} == {"bound"}
+    assert {each["study"] for each in verdicts if each["verdict"] not in ("inconclusive", "not tested")} == {"bound"}
 
 
 def test_the_ends_of_the_largest_grids_can_be_built(tmp_path):

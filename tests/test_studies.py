@@ -15,8 +15,9 @@ from hf_diversity.studies.analyze import analyze
 from hf_diversity.studies.options import AnalyzeOptions, ReproduceOptions
 from hf_diversity.studies.reproduce import Reproduction, reproduce
 from hf_diversity.studies.results import Results
+from hf_diversity.studies.stats_or_facts.grids import MODELS
 from hf_diversity.studies.stats_or_facts.measures import onset, peak_over_recall
-from hf_diversity.studies.verdicts import Claim, Rule, judge
+from hf_diversity.studies.verdicts import Claim, Rule, Verdict, judge, short_table
 from hf_diversity.training.presets import run_config
 
 PAPER = "stats-or-facts"
@@ -67,6 +68,12 @@ def textbook_analysis(name: str, config):
 def made_up(folder: Path, scale: str, only: str = "") -> Reproduction:
     """A folder in which the chosen studies are complete."""
     reproduction = Reproduction.of(PAPER, ReproduceOptions(output_dir=folder, scale=scale, only=only))
+    write_made_up_runs(reproduction)
+    write_made_up_runs(reproduction := reproduction.with_sequels())
+    return reproduction
+
+
+def write_made_up_runs(reproduction: Reproduction) -> None:
     for study in reproduction.chosen():
         for config, run in reproduction.results(study).planned.items():
             if not run.exists:
@@ -78,7 +85,6 @@ def made_up(folder: Path, scale: str, only: str = "") -> Reproduction:
                 run.end("finished", config.max_steps)
             for analysis in study.analyses:
                 write_file(analysis.path(run), json.dumps(textbook_analysis(analysis.name, config)))
-    return reproduction
 
 
 def recall_runs(folder: Path, recalls, max_steps=100) -> Results:
@@ -100,7 +106,7 @@ def recall_runs(folder: Path, recalls, max_steps=100) -> Results:
         ([0.6, 0.7, 0.9], 100, "does not hold"),
         ([0.0, 0.0, 0.6], 100, "inconclusive"),
         ([0.1, 0.2], 100, "inconclusive"),
-        ([0.1, 0.2, 0.3], 99, "inconclusive"),
+        ([0.1, 0.2, 0.3], 99, "not tested"),
         ([0.1, 0.2, None], 100, "inconclusive"),
         ([0.6, 0.7, math.nan], 100, "inconclusive"),
     ],
@@ -110,6 +116,32 @@ def test_verdicts(tmp_path, recalls, max_steps, outcome):
     verdict = judge(claim, recall_runs(tmp_path, recalls, max_steps))
     assert verdict.outcome == outcome
     assert list(verdict.by_seed.values()) == [each for each in recalls if each is not None and not math.isnan(each)]
+
+
+def test_the_headline_counts_the_first_model_and_names_the_flips():
+    claims = [Claim(name, "", "", "", len, Rule("above", 0)) for name in ("same", "flips", "open")]
+    outcomes = {"A": ["holds", "holds", "inconclusive"], "B": ["holds", "does not hold", "does not hold"]}
+    table = short_table(
+        [
+            Verdict(claim, {}, own[n], "", model=model)
+            for model, own in outcomes.items()
+            for n, claim in enumerate(claims)
+        ]
+    )
+    assert table.caption == (
+        "3 claims, on A. holds: 2; does not hold: 0; inconclusive: 1; not tested: 0. "
+        "The models give opposite verdicts on flips."
+    )
+    assert table.rows[1][::2] == ["flips", "holds", "does not hold"]
+
+
+def test_a_part_is_taken_from_the_parent_of_its_seed_and_tested_on_unseen_pairs(tmp_path):
+    children = made_up(tmp_path, "quick", only="cures").runs["parts"]
+    assert len(children) == 24
+    for child in children:
+        parent = Run(child.init_from).config
+        assert (parent["seed"], {parent["div"], child.div}) == (child.seed, {0.1, 0.5})
+        assert max(stage.div for stage in (child.stage, *(child.earlier_stages or ()))) == 0.5
 
 
 def test_a_stage_begins_when_its_score_has_risen_for_good(tmp_path):
@@ -136,14 +168,17 @@ def test_an_untrained_model_does_not_count_as_hallucinating(tmp_path):
 def test_every_claim_holds_on_scores_that_follow_the_paper(tmp_path):
     reproduction = made_up(tmp_path, "paper")
     sizes = {name: len(runs) for name, runs in reproduction.runs.items()}
-    assert sizes == {"main": 81, "depth": 54, "minimal": 18, "authors": 9}
+    assert sizes == {
+        **{"main": 81, "depth": 54, "minimal": 18, "authors": 81, "authors-depth": 54, "authors-minimal": 18},
+        **{"remedies": 15, "spells": 6, "parts": 24},
+    }
     verdicts = [
         judge(claim, results)
         for study in reproduction.studies
         for results in [reproduction.results(study)]
         for claim in study.claims
     ]
-    assert len({verdict.claim.name for verdict in verdicts}) == len(verdicts) > 0
+    assert 2 * len({verdict.claim.name for verdict in verdicts}) == len(verdicts) > 0
     assert [(each.claim.name, each.by_seed) for each in verdicts if each.outcome != "holds"] == []
 
 
@@ -159,10 +194,11 @@ def test_no_claim_holds_on_flat_scores(tmp_path, monkeypatch):
     monkeypatch.setattr(f"{__name__}.textbook_analysis", flat_analysis)
     monkeypatch.setattr(f"{__name__}.SHARES", (0.001, 0.44, 1))
     monkeypatch.setattr("hf_diversity.studies.verdicts.MIN_SEEDS", 1)
-    reproduction = made_up(tmp_path, "paper")
+    monkeypatch.setattr("hf_diversity.studies.stats_or_facts.paper.MODELS", MODELS[:1])
+    reproduction = made_up(tmp_path, "paper", only="main,depth,minimal,structural,stages,clustering,heads")
     verdicts = [
         judge(claim, results)
-        for study in reproduction.studies
+        for study in reproduction.chosen()
         for results in reproduction.results(study).by_seed.values()
         for claim in study.claims
     ]
@@ -176,15 +212,17 @@ def test_a_finished_smoke_run_is_redrawn_without_weights_and_concludes_nothing(t
     assert {path.name[:5] for path in (tmp_path / "figures").glob("fig*.png")} == {f"fig{n:02}" for n in range(1, 11)}
     assert "left out" not in page.read_text()
     verdicts = json.loads((tmp_path / "verdicts.json").read_text())["verdicts"]
-    assert {verdict["verdict"] for verdict in verdicts} == {"inconclusive"}
+    assert {verdict["verdict"] for verdict in verdicts} == {"not tested"}
 
 
 def test_only_shows_the_other_complete_studies_too(tmp_path):
     made_up(tmp_path, "quick", only="minimal")
     page = reproduce(PAPER, made_up(tmp_path, "quick", only="heads").options)
     drawn = {path.stem for path in (tmp_path / "figures").glob("*.png")}
-    assert drawn == {"fig01-data", "fig08-minimal", "fig10-heads"}
-    assert "--only main,stages,structural,depth,clustering" in page.read_text()
+    assert drawn == {"fig01-data"} | {
+        f"{figure}-{model}" for figure in ("fig08-minimal", "fig10-heads") for model in ("authors-model", "gpt-2")
+    }
+    assert "--only main,stages,structural,depth,clustering,authors,cures" in page.read_text()
     verdicts = json.loads((tmp_path / "verdicts.json").read_text())["verdicts"]
     assert {verdict["study"] for verdict in verdicts if verdict["verdict"] == "holds"} == {"minimal", "heads"}
 
@@ -199,7 +237,7 @@ def test_diverged_runs_are_named_and_cost_only_their_own_figure(tmp_path):
     page = reproduce(PAPER, reproduction.options).read_text()
     assert f"{run.path.name} (step 3)" in page
     assert "A figure is left out" in page
-    assert page.count("data:image/png") == 1
+    assert page.count("data:image/png") == 2
 
 
 @pytest.mark.parametrize(
@@ -207,7 +245,6 @@ def test_diverged_runs_are_named_and_cost_only_their_own_figure(tmp_path):
     [
         ("stats-and-facts", "", "did you mean 'stats-or-facts'"),
         (PAPER, "main,dept", "did you mean 'depth'"),
-        (PAPER, "authors", "not run at scale=quick"),
     ],
 )
 def test_bad_names_are_refused_before_any_work(tmp_path, paper, only, message):

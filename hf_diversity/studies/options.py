@@ -25,7 +25,7 @@ class ReproduceOptions(SweepLaunch):
     """smoke draws every figure from barely trained models; quick trains briefly at a high rate; paper is in full."""
     only: Annotated[str, BeforeValidator(_read_names)] = ""
     """The studies to run, with commas between. Default: all.
-    stats-or-facts has data, main, stages, structural, depth, minimal, clustering, heads and authors.
+    stats-or-facts has data, main, stages, structural, depth, minimal, clustering, heads, authors and cures.
     data-diversity has bound, encoder, decoder, components, models and gsm8k."""
     gsm8k: Path | None = None
     """For data-diversity: a folder with GSM8K's train.jsonl and test.jsonl. Default: openai/gsm8k from the Hub."""

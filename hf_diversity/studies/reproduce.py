@@ -8,9 +8,10 @@ had is reported as not run, and the others go on.
 import contextlib
 import importlib
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -19,12 +20,12 @@ from hf_diversity.core.files import write_file
 from hf_diversity.core.options import InputError, unknown
 from hf_diversity.core.runs import Run
 from hf_diversity.report.build import provenance
-from hf_diversity.report.page import Block, Notice, Page, Section, write_page
+from hf_diversity.report.page import Block, Notice, Page, Plot, Section, write_page
 from hf_diversity.report.table import duration, run_warnings
 from hf_diversity.studies.options import PAPERS, ReproduceOptions
 from hf_diversity.studies.results import Analysis, Missing, Results
 from hf_diversity.studies.study import Paper, Study
-from hf_diversity.studies.verdicts import INCONCLUSIVE, RULE, Verdict, judge, short_table, verdict_table
+from hf_diversity.studies.verdicts import RULE, UNTESTED, Verdict, judge, short_table, verdict_table
 from hf_diversity.training.config import RunConfig
 from hf_diversity.training.grid import place
 from hf_diversity.training.options import SweepLaunch
@@ -35,7 +36,11 @@ VERDICTS = "verdicts.json"
 def reproduce(paper: str, options: ReproduceOptions) -> Path:
     """Train and analyse what is missing, print the verdicts, and return the report's path."""
     reproduction = Reproduction.of(paper, options)
+    has_sequels = any(study.sequel for study in reproduction.chosen())
     reproduction.run(reproduction.chosen())
+    if has_sequels:
+        reproduction = reproduction.with_sequels()
+        reproduction.run(reproduction.chosen())
     return reproduction.report()
 
 
@@ -64,18 +69,23 @@ class Reproduction:
             raise InputError(f"{option} is of no use to {name}; leave it out")
         given = dict(options) | {"output_dir": folder}
         studies = paper.studies(options.scale, **{option: given[option] for option in paper.inputs})
-        runs = {subfolder: place(configs, folder / subfolder) for subfolder, configs in _grids(studies).items()}
-        return cls(name, paper, options, folder, studies, runs)
+        return cls(name, paper, options, folder, studies, _placed(studies, folder)).with_sequels()
+
+    def with_sequels(self) -> "Reproduction":
+        """With the runs that could not be planned before others had ended."""
+        studies = [
+            replace(study, grids={**study.grids, **study.sequel(self.results(study))}, sequel=None)
+            if study.sequel and self._has_ended(study)
+            else study
+            for study in self.studies
+        ]
+        return self if studies == self.studies else replace(self, studies=studies, runs=_placed(studies, self.folder))
 
     def chosen(self) -> list[Study]:
-        by_name = {study.name: study for study in self.studies}
-        names = [name for name in dict.fromkeys(self.options.only.split(",")) if name]
-        for name in names:
-            if name not in by_name:
-                raise unknown("study", name, by_name)
-            if by_name[name].is_left_out:
-                raise InputError(f"only={name} is not run at scale={self.options.scale}; use scale=paper")
-        return [by_name[name] for name in names] or [study for study in self.studies if not study.is_left_out]
+        known, names = [study.name for study in self.studies], list(filter(None, self.options.only.split(",")))
+        for name in (name for name in names if name not in known):
+            raise unknown("study", name, dict.fromkeys(known))
+        return [study for study in self.studies if study.name in (names or known)]
 
     def run(self, studies: Sequence[Study]) -> None:
         for study in studies:
@@ -100,6 +110,9 @@ class Reproduction:
     def results(self, study: Study) -> Results:
         planned = {config: self.runs[name][config] for name, configs in study.grids.items() for config in configs}
         return Results(planned, {analysis.name: analysis for analysis in study.analyses})
+
+    def _has_ended(self, study: Study) -> bool:
+        return all(run.has_ended for run in self.results(study).planned.values())
 
     def _launch(self, subfolder: str) -> SweepLaunch:
         shared = self.options.model_dump(include=set(SweepLaunch.model_fields))
@@ -152,34 +165,36 @@ class Reproduction:
         work = f"about {duration(training)} to train {num_runs} runs" if grids else "nothing to train"
         if jobs:
             work += f", and up to about {duration(analysing)} for {len(jobs)} analyses"
+        if any(study.sequel for study in studies):
+            work += ". More runs will then start from some of these"
         return f"{self.name} at scale {self.options.scale}, in {self.folder}: {work}."
 
     def _shortfall(self, study: Study) -> str | None:
         """Why the study cannot be shown."""
-        if study.is_left_out:
-            return f"not run at scale {self.options.scale}"
-        if not all(run.has_ended for run in self.results(study).planned.values()) or self._unanalysed([study]):
+        if study.sequel or not self._has_ended(study) or self._unanalysed([study]):
             return f"the study {study.name} {'was not run' if self._obstacle(study) else 'is not complete'}"
         return None
 
     def _page(self) -> Page:
         """Also writes and prints the verdicts, so that they come from the same state of the folder as the page."""
-        verdicts: dict[str, list[Verdict]] = {}
+        verdicts: list[tuple[Study, Verdict]] = []
         sections, waiting, stopped = [], [], []
         for study in self.studies:
             if shortfall := self._shortfall(study):
-                verdicts[study.name] = [Verdict(claim, {}, INCONCLUSIVE, shortfall) for claim in study.claims]
+                verdicts += [(study, Verdict(claim, {}, UNTESTED, shortfall)) for claim in study.claims]
                 if obstacle := self._obstacle(study):
                     stopped.append(f"Not run: {study.name}: {obstacle}. {study.advice}".strip())
-                elif not study.is_left_out:
+                elif study.name not in waiting:
                     waiting.append(study.name)
                 continue
             results = self.results(study)
-            verdicts[study.name] = [judge(claim, results, study.caveat) for claim in study.claims]
+            verdicts += [(study, judge(claim, results, study.caveat)) for claim in study.claims]
             notices = [Notice(f"These runs settle no claim: {study.caveat}.")] if study.caveat else []
-            sections.append(Section(study.title, [*notices, *(_drawn(figure, results) for figure in study.figures)]))
+            figures = [_drawn(figure, results, study.model) for figure in study.figures]
+            sections.append(Section(study.title + f": {study.model}" * bool(study.model), [*notices, *figures]))
 
-        entries = [{"study": name} | verdict.as_json() for name, some in verdicts.items() for verdict in some]
+        every = [replace(verdict, model=study.model) for study, verdict in verdicts]
+        entries = [{"study": study.name} | each.as_json() for (study, _), each in zip(verdicts, every, strict=True)]
         record = {"paper": self.name, "scale": self.options.scale, "rule": RULE, "verdicts": entries}
         write_file(self.folder / VERDICTS, json.dumps(record, indent=1, allow_nan=False) + "\n")
 
@@ -187,7 +202,6 @@ class Reproduction:
         warnings = run_warnings(runs) + stopped
         if waiting:
             warnings.append(f"Not complete yet: {', '.join(waiting)}. Run again with --only {','.join(waiting)}.")
-        every = [verdict for some in verdicts.values() for verdict in some]
         print(short_table(every), *warnings, sep="\n\n")
         opening = Section("Verdicts", [*map(Notice, warnings), RULE, verdict_table(every)])
         subtitle = f"Scale {self.options.scale}: {self.paper.scales[self.options.scale]}"
@@ -203,8 +217,16 @@ def _grids(studies: Sequence[Study]) -> dict[str, list[RunConfig]]:
     return {subfolder: list(configs) for subfolder, configs in grids.items()}
 
 
-def _drawn(figure: Callable[[Results], Block], results: Results) -> Block:
+def _placed(studies: Sequence[Study], folder: Path) -> dict[str, dict[RunConfig, Run]]:
+    return {subfolder: place(configs, folder / subfolder) for subfolder, configs in _grids(studies).items()}
+
+
+def _drawn(figure: Callable[[Results], Block], results: Results, model: str) -> Block:
     try:
-        return figure(results)
+        block = figure(results)
     except Missing as error:
         return Notice(f"A figure is left out, because {error}.")
+    if not (model and isinstance(block, Plot)):
+        return block
+    block.figure.suptitle(f"{block.figure.get_suptitle()} ({model})")
+    return replace(block, name="-".join([block.name, *re.findall(r"\w+", model.lower().removeprefix("the "))]))

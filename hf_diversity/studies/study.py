@@ -13,10 +13,10 @@ from hf_diversity.training.config import RunConfig
 @dataclass(frozen=True)
 class Study:
     name: str
+    """For `--only`. Studies that share it are run together."""
     title: str
     grids: Mapping[str, Sequence[RunConfig]]
-    """Its runs, by subfolder. Studies that name the same config in the same subfolder share that run.
-    An empty grid says that the scale leaves the study out."""
+    """Its runs, by subfolder. Studies that name the same config in the same subfolder share that run."""
     figures: Sequence[Callable[[Results], Block]]
     claims: Sequence[Claim] = ()
     analyses: Sequence[Analysis] = ()
@@ -28,9 +28,10 @@ class Study:
     advice: str = ""
     """Added to the message if its model or its data cannot be had."""
 
-    @property
-    def is_left_out(self) -> bool:
-        return not all(self.grids.values())
+    model: str = ""
+    """Its model, if the same claims are put to several. The paper's first one has the headline."""
+    sequel: Callable[[Results], Mapping[str, Sequence[RunConfig]]] | None = None
+    """More grids, which start from the weights of those above, and so are planned when those have ended."""
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """One rule for every claim.
 
 A claim gives a number for each seed, and says on which side of a threshold it should lie. It holds if every seed is
-on that side, and does not hold if every seed is on the other. Otherwise, or with too few seeds or steps, the verdict
-is inconclusive. A check of a theorem needs no runs: it is one computed number.
+on that side, and does not hold if every seed is on the other. Otherwise, or with too few seeds, the verdict is
+inconclusive. Without runs that are long enough, the claim is not tested.
+
+A check of a theorem needs no runs: it is one computed number.
 """
 
 import contextlib
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -19,11 +22,11 @@ from hf_diversity.studies.results import Missing, Results
 
 MIN_SEEDS = 3
 SIDES = {"at least": operator.ge, "at most": operator.le, "above": operator.gt}
-OUTCOMES = HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
+OUTCOMES = HOLDS, FAILS, INCONCLUSIVE, UNTESTED = "holds", "does not hold", "inconclusive", "not tested"
 RULE = (
     "A claim holds if every seed meets its rule, and does not hold if none does. It is inconclusive if the seeds "
-    f"disagree, if there are fewer than {MIN_SEEDS}, if the runs are shorter than the rule asks, or if a model that "
-    "learned nothing is what meets it."
+    f"disagree, if there are fewer than {MIN_SEEDS}, or if a model that learned nothing is what meets it. It is "
+    "not tested if the runs are missing, or shorter than the rule asks."
 )
 
 
@@ -79,6 +82,7 @@ class Verdict:
     reason: str
     computed: float | None = None
     """A check's number."""
+    model: str = ""
 
     @property
     def values(self) -> list[float]:
@@ -92,6 +96,7 @@ class Verdict:
         claim, values = self.claim, self.values
         return {
             "claim": claim.name,
+            "model": self.model,
             "source": claim.source,
             "statement": claim.statement,
             "measurement": claim.measurement,
@@ -105,7 +110,7 @@ class Verdict:
 
 
 def judge(claim: Claim, results: Results, caveat: str = "") -> Verdict:
-    """With a `caveat`, the claim is measured but stays inconclusive."""
+    """With a `caveat`, the claim is measured but not judged."""
     if isinstance(claim, Check):
         value = float(claim.measure(results))
         return Verdict(claim, {}, HOLDS if claim.rule.is_met(value) else FAILS, "computed", value)
@@ -117,9 +122,9 @@ def judge(claim: Claim, results: Results, caveat: str = "") -> Verdict:
     num_seeds, num_steps = len(by_seed), min(results.values("max_steps"))
     num_met = sum(map(claim.rule.is_met, by_seed.values()))
     if caveat:
-        return Verdict(claim, by_seed, INCONCLUSIVE, caveat)
+        return Verdict(claim, by_seed, UNTESTED, caveat)
     if num_steps < claim.min_steps:
-        return Verdict(claim, by_seed, INCONCLUSIVE, f"only {num_steps:,} steps")
+        return Verdict(claim, by_seed, UNTESTED, f"only {num_steps:,} steps")
     if num_seeds < MIN_SEEDS:
         return Verdict(claim, by_seed, INCONCLUSIVE, f"measured on {num_seeds} of the {MIN_SEEDS} seeds needed")
     outcome = {num_seeds: HOLDS, 0: FAILS}.get(num_met, INCONCLUSIVE)
@@ -129,28 +134,41 @@ def judge(claim: Claim, results: Results, caveat: str = "") -> Verdict:
 
 
 def verdict_table(verdicts: Sequence[Verdict]) -> Table:
-    header = ["The paper's claim", "Verdict", "Ours: mean (range)", "Measurement", "Rule", "Why"]
+    """A row for each claim, with the models side by side."""
+    columns = [name for model in _models(verdicts) for name in (model or "Verdict", "Mean (range), and why")]
     rows = [
-        [
-            f"{claim.statement} ({claim.source})",
-            each.outcome,
-            each.measured,
-            claim.measurement,
-            claim.demand,
-            each.reason,
-        ]
-        for each in verdicts
-        for claim in [each.claim]
+        [f"{claim.statement} ({claim.source})", *cells, claim.measurement, claim.demand]
+        for claim, cells in _side_by_side(verdicts, lambda each: f"{each.measured}; {each.reason}")
     ]
-    return Table(header, rows, tally(verdicts))
+    return Table(["The paper's claim", *columns, "Measurement", "Rule"], rows, tally(verdicts))
 
 
 def short_table(verdicts: Sequence[Verdict]) -> Table:
     """For a terminal."""
-    rows = [[each.claim.name, each.measured, str(each.claim.rule), each.outcome, each.reason] for each in verdicts]
-    return Table(["claim", "ours", "rule", "verdict", "why"], rows, tally(verdicts))
+    columns = [name for model in _models(verdicts) for name in (model or "verdict", "mean (range)")]
+    rows = [
+        [claim.name, str(claim.rule), *cells] for claim, cells in _side_by_side(verdicts, lambda each: each.measured)
+    ]
+    return Table(["claim", "rule", *columns], rows, tally(verdicts))
 
 
 def tally(verdicts: Sequence[Verdict]) -> str:
-    outcomes = [verdict.outcome for verdict in verdicts]
-    return f"{len(outcomes)} claims. " + "; ".join(f"{name}: {outcomes.count(name)}" for name in OUTCOMES) + "."
+    """Of the first model, with the claims on which another one says the opposite."""
+    first = _models(verdicts)[0]
+    outcomes = [verdict.outcome for verdict in verdicts if verdict.model == first]
+    counts = "; ".join(f"{name}: {outcomes.count(name)}" for name in OUTCOMES)
+    flips = [claim.name for claim, cells in _side_by_side(verdicts, lambda _: "") if {HOLDS, FAILS} <= {*cells}]
+    differences = f" The models give opposite verdicts on {', '.join(flips)}." * bool(flips)
+    return f"{len(outcomes)} claims{f', on {first}' * bool(first)}. {counts}.{differences}"
+
+
+def _models(verdicts: Sequence[Verdict]) -> list[str]:
+    return list(dict.fromkeys(verdict.model for verdict in verdicts))
+
+
+def _side_by_side(verdicts: Sequence[Verdict], detail: Callable[[Verdict], str]) -> list[tuple[Claim, list[str]]]:
+    """Each claim, with an outcome and a detail for each model."""
+    cells: dict[str, list[str]] = defaultdict(list)
+    for verdict in verdicts:
+        cells[verdict.claim.name] += [verdict.outcome, detail(verdict)]
+    return [(claim, cells[name]) for name, claim in {each.claim.name: each.claim for each in verdicts}.items()]

@@ -144,7 +144,7 @@ def encoder_finals(results: Results) -> Plot:
 
 def decoder_finals(results: Results) -> Plot:
     caption = (
-        "A small GPT-2, trained from scratch on circuits with +, − and ×, writes out each step of the reduction. A "
+        "A small Llama, trained from scratch on circuits with +, − and ×, writes out each step of the reduction. A "
         "whole trace is all but impossible to guess. The paper has no such experiment."
     )
     return _finals(results, DECODER, ["acc_trace", "acc_answer"], caption)

@@ -14,7 +14,7 @@ ORACLE, SILHOUETTES, ABLATION = "oracle", "silhouettes", "head_ablation"
 
 
 def oracle() -> Analysis:
-    """The Bayes predictor's scores on the run's exam, by prior."""
+    """The Bayes predictor's scores on the run's test prompts, by prior."""
     return Analysis(ORACLE, _oracle, seconds=0.3)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from hf_diversity.studies.options import Scale
 from hf_diversity.training.config import RunConfig
@@ -18,39 +18,49 @@ WITH_SLOTS, WITH_CHAINS = (SLOTS_VARY, BOTH_VARY), (CHAINS_VARY, BOTH_VARY)
 LOW, MIDDLE, HIGH = 0.1, 0.5, 0.9
 EVERY_DIV = tuple(tenths / 10 for tenths in range(1, 10))
 STAGES_DIV = 0.8
+Grids = dict[str, list[RunConfig]]
 MINIMAL_SETTINGS = ((3, 1), (3, 4), (5, 4))  # templates and layers
+
+
+class Model(NamedTuple):
+    name: str
+    preset: str
+    prefix: str
+    """Of its subfolders."""
+
+
+MODELS = AUTHORS, GPT2 = Model("the authors' model", "authors", "authors-"), Model("GPT-2", "paper", "")
 
 
 @dataclass(frozen=True)
 class Plan:
     description: str
-    preset: str
     seeds: Sequence[int]
     divs: Sequence[float]
-    depth_seeds: Sequence[int]
-    depth_divs: Sequence[float]
-    authors_divs: Sequence[float]
     rows_per_pair: int
     rows_per_fact: int
     overrides: dict[str, Any] = field(default_factory=dict)
+    model: Model = GPT2
 
     @property
     def stages_div(self) -> float:
         return min(self.divs, key=lambda div: abs(div - STAGES_DIV))
 
-    def main(self, **narrowed: Any) -> list[RunConfig]:
+    def main(self, **narrowed: Any) -> Grids:
         """The main grid, or the part of it that another study shares."""
-        return self._grid(**{"structure": STRUCTURES, "div": self.divs} | narrowed)
+        subfolder = self.model.prefix.removesuffix("-") or "main"
+        return {subfolder: self.grid(**{"structure": STRUCTURES, "div": self.divs} | narrowed)}
 
-    def depths(self, *num_layers: int) -> list[RunConfig]:
-        return self._grid(structure=BOTH_VARY, num_layers=num_layers, div=self.depth_divs, seed=self.depth_seeds)
+    def depths(self) -> Grids:
+        others = self.grid(structure=BOTH_VARY, num_layers=[1, 10], div=self.divs)
+        return {f"{self.model.prefix}depth": others} | self.main(structure=BOTH_VARY)
 
-    def minimal(self) -> list[RunConfig]:
+    def minimal(self) -> Grids:
         """As many facts as templates, uniform generic tokens, and template n with the slots n and n + N."""
-        return [
+        configs = [
             config
             for count, num_layers in MINIMAL_SETTINGS
-            for config in self._grid(
+            for config in self.grid(
                 num_layers=num_layers,
                 num_facts=count,
                 seq_len=2 * count,
@@ -59,47 +69,37 @@ class Plan:
                 div=[1 / count, (count - 1) / count],
             )
         ]
+        return {f"{self.model.prefix}minimal": configs}
 
-    def on_authors_divs(self, preset: str) -> list[RunConfig]:
-        return self._grid(preset=preset, structure=BOTH_VARY, div=self.authors_divs) if self.authors_divs else []
+    def grid(self, **options: Any) -> list[RunConfig]:
+        return grid(
+            **{"preset": self.model.preset, **self.overrides, **options, "seed": options.get("seed", self.seeds)}
+        )
 
-    def _grid(self, **options: Any) -> list[RunConfig]:
-        return grid(**{"preset": self.preset} | self.overrides | options | {"seed": options.get("seed", self.seeds)})
 
-
+SMALL_WORLD = {"seq_len": 24, "num_facts": 40, "learning_rate": 3e-3}
 PLANS: dict[Scale, Plan] = {
     "smoke": Plan(
-        "one seed and 30 steps a run. It checks that everything works, and says nothing about the claims.",
-        preset="quick",
+        "one seed and 10 steps a run. It checks that everything works, and says nothing about the claims.",
         seeds=[0],
         divs=[LOW, HIGH],
-        depth_seeds=[0],
-        depth_divs=[LOW, HIGH],
-        authors_divs=[LOW, HIGH],
         rows_per_pair=3,
         rows_per_fact=2,
-        overrides={"max_steps": 30, "num_evals": 6, "test_size": 32},
+        overrides=SMALL_WORLD | {"max_steps": 10, "num_evals": 4, "test_size": 16, "batch_size": 16},
     ),
     "quick": Plan(
-        "the paper's data and depth on a stock GPT-2, trained for 3,000 steps at 30 times the paper's rate, at four "
-        "DIVs. Claims about long training stay inconclusive.",
-        preset="quick",
+        "40 facts in rows of 24 tokens, at three DIVs, for 3,000 steps at 30 times the paper's learning rate. Claims "
+        "about long training are not tested.",
         seeds=[0, 1, 2],
-        divs=[LOW, 0.2, MIDDLE, HIGH],
-        depth_seeds=[0],
-        depth_divs=[LOW, HIGH],
-        authors_divs=[],
+        divs=[LOW, MIDDLE, HIGH],
         rows_per_pair=50,
         rows_per_fact=20,
+        overrides=SMALL_WORLD | {"max_steps": 3_000, "num_evals": 24, "batch_size": 48},
     ),
     "paper": Plan(
-        "the paper's grids, with 3 seeds and 50,000 steps a run, on a stock GPT-2 unless the authors' model is named.",
-        preset="paper",
+        "the paper's grids, with 3 seeds and 50,000 steps a run.",
         seeds=[0, 1, 2],
         divs=EVERY_DIV,
-        depth_seeds=[0, 1, 2],
-        depth_divs=EVERY_DIV,
-        authors_divs=[LOW, 0.2, 0.3],
         rows_per_pair=250,
         rows_per_fact=50,
     ),

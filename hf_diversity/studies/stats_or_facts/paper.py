@@ -1,42 +1,58 @@
 """The studies of *Stats or Facts*. Most of them read the main grid's runs, and train none of their own."""
 
+from dataclasses import replace
+
 from hf_diversity.studies.options import Scale
-from hf_diversity.studies.stats_or_facts import analyses
-from hf_diversity.studies.stats_or_facts.claims.diversity import AUTHORS, MAIN
+from hf_diversity.studies.stats_or_facts import analyses, cures
+from hf_diversity.studies.stats_or_facts.claims.diversity import MAIN
 from hf_diversity.studies.stats_or_facts.claims.dynamics import DEPTH, STAGES, STRUCTURAL_OOD
 from hf_diversity.studies.stats_or_facts.claims.mechanism import CLUSTERING, HEADS, MINIMAL
 from hf_diversity.studies.stats_or_facts.figures import data, diversity, dynamics, probes
-from hf_diversity.studies.stats_or_facts.grids import BOTH_VARY, HIGH, LOW, PLANS, SLOTS_VARY
+from hf_diversity.studies.stats_or_facts.grids import AUTHORS, BOTH_VARY, HIGH, LOW, MODELS, PLANS, SLOTS_VARY, Plan
 from hf_diversity.studies.study import Paper, Study
 
 
 def studies(scale: Scale) -> list[Study]:
-    plan, oracle = PLANS[scale], analyses.oracle()
+    plan = PLANS[scale]
+    of_models = [
+        [replace(study, model=model.name) for study in _of_model(replace(plan, model=model))] for model in MODELS
+    ]
+    lowest = {"structure": BOTH_VARY, "div": plan.divs[:3]}
+    both = replace(plan, model=AUTHORS).main(**lowest) | plan.main(**lowest)
     return [
         Study("data", "The data", {}, [data.data_model]),
+        *(study for alike in zip(*of_models, strict=True) for study in alike),
+        Study("authors", "The two models side by side", both, [diversity.authors], analyses=[analyses.oracle()]),
+        *cures.studies(plan),
+    ]
+
+
+def _of_model(plan: Plan) -> list[Study]:
+    oracle = analyses.oracle()
+    return [
         Study(
             "main",
             "Diversity and structure",
-            {"main": plan.main()},
+            plan.main(),
             [diversity.ood_heatmaps, diversity.checkpoints, diversity.id_heatmaps, diversity.oracle],
             MAIN,
             [oracle],
         ),
-        Study("stages", "Stages of learning", {"main": plan.main(div=plan.stages_div)}, [dynamics.stages], STAGES),
+        Study("stages", "Stages of learning", plan.main(div=plan.stages_div), [dynamics.stages], STAGES),
         Study(
             "structural",
             "New pairings of chain and slots",
-            {"main": plan.main(structure=BOTH_VARY)},
+            plan.main(structure=BOTH_VARY),
             [diversity.structural],
             STRUCTURAL_OOD,
             [oracle],
         ),
-        Study("depth", "Depth", {"depth": plan.depths(1, 10), "main": plan.depths(4)}, [diversity.depth], DEPTH),
-        Study("minimal", "The minimal setting", {"minimal": plan.minimal()}, [dynamics.minimal], MINIMAL),
+        Study("depth", "Depth", plan.depths(), [diversity.depth], DEPTH),
+        Study("minimal", "The minimal setting", plan.minimal(), [dynamics.minimal], MINIMAL),
         Study(
             "clustering",
             "Hidden states",
-            {"main": plan.main(structure=SLOTS_VARY)},
+            plan.main(structure=SLOTS_VARY),
             [probes.clustering],
             CLUSTERING,
             [analyses.silhouettes(plan.rows_per_pair)],
@@ -44,18 +60,10 @@ def studies(scale: Scale) -> list[Study]:
         Study(
             "heads",
             "Attention heads",
-            {"main": plan.main(structure=SLOTS_VARY, div=[LOW, HIGH])},
+            plan.main(structure=SLOTS_VARY, div=[LOW, HIGH]),
             [probes.heads],
             HEADS,
             [analyses.ablation(plan.rows_per_fact)],
-        ),
-        Study(
-            "authors",
-            "The authors' model",
-            {"authors": plan.on_authors_divs("authors"), "main": plan.on_authors_divs(plan.preset)},
-            [diversity.authors],
-            AUTHORS,
-            [oracle],
         ),
     ]
 

@@ -53,7 +53,7 @@ def oracle(results: Results) -> Plot:
         for axes, structure in zip(row, STRUCTURES, strict=True):
             settings = results.select(structure=structure)
             finals = [setting.final(OOD, name) for setting in settings]
-            plots.points(axes, _divs(settings), finals, plots.BLUE, label="GPT-2")
+            plots.points(axes, _divs(settings), finals, plots.BLUE, label="the trained model")
             for prior in ("train", "full"):
                 _oracle_line(axes, results, settings, prior, OOD, name)
             _div_axes(axes, name, settings)
@@ -61,9 +61,9 @@ def oracle(results: Results) -> Plot:
         plots.share_range(row)
     plots.legend(figure)
     caption = (
-        "The Bayes predictor knows the world and sits the same exam. If it expects only training pairs, it is the "
-        "ideal learner of the training data: where it fails too, the data allowed nothing better. It is undefined "
-        f"where slots vary, since it then takes every OOD prompt to be impossible. {SHADES}"
+        "The Bayes predictor knows the world and is scored on the same prompts. If it expects only training pairs, "
+        "it is the ideal learner of the training data: where it fails too, the data allowed nothing better. It is "
+        f"undefined where slots vary, since it then takes every OOD prompt to be impossible. {SHADES}"
     )
     return Plot("oracle", figure, caption)
 
