@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 from hf_diversity import cli, plot
@@ -117,7 +118,10 @@ def test_an_awkward_folder_is_reported_and_markup_stays_text(tmp_path):
     assert "&lt;script&gt;alert(1)&lt;/script&gt;" in page
     assert not any(markup in page for markup in ("<script", "<b>", "http:", "https:"))
     drawn = {path.stem for path in (tmp_path / "figures").glob("*.pdf")}
-    assert {"headline-task1", "headline-task2", "heatmaps-task2", "groups-task2"} <= drawn
+    assert {"ssdm-acc_fact-over-training", "ssdm-every-score-heatmaps", "ssdm-acc_fact-by-group"} <= drawn
+    (other,) = tmp_path.glob("tables/*other*.tex")
+    assert r"\textless{}script\textgreater{}" in other.read_text()
+    assert r"\$\textbackslash{}nonsense\{\$" in other.read_text()
     assert page.count("data:image/png") == len(drawn)
 
 
@@ -125,15 +129,27 @@ def test_only_its_own_files_are_replaced(tmp_path):
     make_run(tmp_path / "a", div=0.1)
     second, figures = make_run(tmp_path / "b", div=0.9), tmp_path / "figures"
     write_report(tmp_path)
-    (figures / "kept.png").write_bytes((figures / "heatmaps.png").read_bytes())
+    (figures / "kept.png").write_bytes((figures / "every-score-heatmaps.png").read_bytes())
     (second.path / "run.json").unlink()
     write_report(tmp_path)
-    assert {path.stem for path in figures.iterdir()} == {"headline", "curves", "kept"}
+    assert {path.stem for path in figures.iterdir()} == {"acc_fact-over-training", "every-score-over-training", "kept"}
 
     (tmp_path / "report.html").write_text("my notes")
     with pytest.raises(InputError, match="was not written by this report"):
         write_report(tmp_path)
     assert (tmp_path / "report.html").read_text() == "my notes"
+
+
+def test_a_table_is_brought_up_to_date_unless_it_was_edited(tmp_path, capsys):
+    make_run(tmp_path / "a", 0.25, seed=0)
+    write_report(tmp_path)
+    (tex := tmp_path / "tables/final-scores.tex").write_text("my own")
+    (copy := tmp_path / "tables/copy.csv").write_bytes((tmp_path / "tables/final-scores.csv").read_bytes())
+    make_run(tmp_path / "b", 0.75, seed=1)
+    write_report(tmp_path)
+    assert pd.read_csv(tmp_path / "tables/final-scores.csv")["mean"].tolist() == [1, 0.5]
+    assert (tex.read_text(), copy.exists()) == ("my own", True)
+    assert "final-scores.tex has been edited" in capsys.readouterr().err
 
 
 def test_two_processes_report_at_once_without_torch(tmp_path):
@@ -184,13 +200,19 @@ def test_what_varies_is_never_averaged(crossed):
     assert [points[-1][1] for points in drawn(axes).values()] == [0.405, 0.305]
 
 
-def test_a_figure_that_was_asked_for_outlives_the_next_report(crossed, monkeypatch):
+def test_a_figure_that_was_asked_for_outlives_the_next_report(crossed):
     cli.main(["report", str(crossed), "--hue", "optim", "--where", "div=0.2", "learning_rate=1e-4,0.01"])
     (pdf,) = crossed.glob("figures/acc_fact-by-learning_rate-optim-div=0.2*.pdf")
-    monkeypatch.setattr("hf_diversity.report.build.MAX_DETAILED", 0)
     cli.main(["report", str(crossed)])
     assert b"/FontFile2" in pdf.read_bytes()  # TrueType
-    assert (crossed / "figures/overview-acc_fact-by-div.png").exists()
+    assert [path.name for path in crossed.glob("figures/overview*.png")] == ["overview-acc_fact-by-div.png"]
+    table = pd.read_csv(crossed / "tables/final-scores.csv").set_index(["div", "optim", "learning_rate", "split"])
+    assert table.loc[0.5, "sgd", 1e-4, "test_ood"].tolist() == [
+        "acc_fact",
+        100,
+        2,
+        *map(pytest.approx, (0.405, 0.4, 0.41)),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ class Advice:
             for count, scores, stays in zip(self.counts, self.scores.T, self.is_plausible, strict=True)
         ]
         caption = f"Held-out scores, mean (lowest to highest) over {len(self.scores)} seeds"
-        return Table(["N", "K / N", self.metric, "ruled out"], rows, caption)
+        return Table(["N", "K / N", self.metric, "ruled out"], rows, caption, "pilots")
 
     def as_json(self) -> dict[str, Any]:
         names = ("num_structures", "num_realizations", "interval", "can_tell", "leader", "confidence", "budget")

@@ -65,7 +65,7 @@ def overview(audit: "Audit") -> Table:
         ("Duplicates", _share(audit.num_duplicates, audit.num_rows)),
         ("Duplicates but for digits and names", _share(audit.num_near_duplicates, audit.num_rows)),
     ]
-    return Table(["measure", "value"], rows)
+    return Table(["measure", "value"], rows, name="measures")
 
 
 def overlaps(audit: "Audit") -> list[Table]:
@@ -109,7 +109,7 @@ def commonest(audit: "Audit", width: int) -> Table:
         (shorten(common.structure, width), _share(common.num_rows, audit.num_extracted), shorten(common.example, width))
         for common in audit.commonest
     ]
-    return Table([noun(audit), "rows", "example"], rows)
+    return Table([noun(audit), "rows", "example"], rows, name="commonest-structures")
 
 
 def reasons(audit: "Audit") -> Table:

@@ -78,7 +78,8 @@ class Recommendation:
                 [name, str(len(own)), *(f"{mean:.3f}" for mean in means), "" if name == RANDOM else self._gain(name)]
             )
         header = ["selection", "pilots", *(split.removeprefix("test_") for split in splits), "gain over random"]
-        return Table(header, rows, f"Mean {self.metric} of the pilots. A gain compares pilots of the same round.")
+        caption = f"Mean {self.metric} of the pilots. A gain compares pilots of the same round."
+        return Table(header, rows, caption, "selections")
 
     def as_json(self) -> dict[str, Any]:
         names = ("selection", "gain", "interval", "can_tell", "metric", "budget", "num_structures", "num_realizations")

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from hf_diversity.data.folders import TRAIN
 from hf_diversity.report import plots
 from hf_diversity.report.heatmaps import heatmap_grid
-from hf_diversity.report.page import Plot
+from hf_diversity.report.page import Plot, file_stem
 from hf_diversity.report.settings import Comparison, Setting, show
 from hf_diversity.tasks.descriptions import ID, OOD, split_name
 
@@ -22,8 +22,6 @@ MAX_LEGEND = 12
 class SeriesFigures:
     comparison: Comparison
     name: str
-    suffix: str
-    """Keeps the files of several series apart."""
 
     @property
     def settings(self) -> list[Setting]:
@@ -51,7 +49,7 @@ class SeriesFigures:
                 axes.set_ylim(top=1.15 * axes.get_ylim()[1])
         plots.legend(figure, max_columns=10)
         caption = f"{metric.label} ({name}) over training, and at its end.{self._spread_note}"
-        return Plot(f"headline{self.suffix}", figure, caption)
+        return Plot(self._stem(f"{name}-over-training"), figure, caption)
 
     def heatmaps(self) -> Plot | None:
         if len(self.settings) == 1:
@@ -61,7 +59,7 @@ class SeriesFigures:
         metrics = {name: self.comparison.task.metric(name) for name in self.comparison.metrics}
         figure = heatmap_grid(self._titled("Every score"), metrics, columns, self._axis_name)
         caption = f"Each score over {self._axis_name} and training, as the mean over seeds. Grey has no score."
-        return Plot(f"heatmaps{self.suffix}", figure, caption)
+        return Plot(self._stem("every-score-heatmaps"), figure, caption)
 
     def curves(self) -> Plot:
         """Colour tells settings apart or, if there is only one, splits."""
@@ -86,7 +84,7 @@ class SeriesFigures:
         for axes in grid.flat[len(names) :]:
             axes.remove()
         plots.legend(figure, max_columns=8)
-        return Plot(f"curves{self.suffix}", figure, f"Each score over training.{self._spread_note}")
+        return Plot(self._stem("every-score-over-training"), figure, f"Each score over training.{self._spread_note}")
 
     def training_loss(self) -> Plot | None:
         if not (lines := [line for line in self._lines if line[0].has(TRAIN, "loss") and len(line[0].steps) > 2]):
@@ -97,7 +95,7 @@ class SeriesFigures:
         plots.step_axis(axes)
         axes.set(ylabel="Cross-entropy", ylim=(0, None))
         plots.legend(figure, max_columns=4)
-        return Plot(f"training-loss{self.suffix}", figure, f"The loss on the training rows.{self._spread_note}")
+        return Plot(self._stem("training-loss"), figure, f"The loss on the training rows.{self._spread_note}")
 
     def groups(self) -> Plot | None:
         """The main metric by group of facts, if any was scored."""
@@ -118,7 +116,7 @@ class SeriesFigures:
             plots.score_axis(axes, metric, self.settings)
         plots.legend(figure, max_columns=10)
         caption = f"Final {name} in each group. Facts are numbered from the most frequent.{self._spread_note}"
-        return Plot(f"groups{self.suffix}", figure, caption)
+        return Plot(self._stem(f"{name}-by-group"), figure, caption)
 
     def _final_scores(self, axes: Axes, splits: list[str], name: str) -> None:
         """Labelled bars for a few settings, lines for many."""
@@ -142,6 +140,7 @@ class SeriesFigures:
                         horizontalalignment="center",
                         fontsize=11 if len(finals) <= 2 else 7.5,
                         fontweight="normal" if split == ID else "bold",
+                        bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},  # so that no line crosses it
                     )
         every = math.ceil(len(places) / 10)
         axes.set_xticks(places[::every], self._ticks[::every], rotation=20 * (len("".join(self._ticks[::every])) > 36))
@@ -171,6 +170,9 @@ class SeriesFigures:
     def _spread_note(self) -> str:
         has_seeds = any(len(setting.runs) > 1 for setting in self.settings)
         return f" {plots.SHADES}" if has_seeds else ""
+
+    def _stem(self, shown: str) -> str:
+        return file_stem(f"{shown} {self.name}".strip())
 
     def _titled(self, title: str) -> str:
         """With the series' name, and whatever names all of its settings."""

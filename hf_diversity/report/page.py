@@ -1,10 +1,13 @@
-"""One offline HTML page, with its figures beside it as PNG and PDF.
+"""One offline HTML page, with its figures beside it as PNG and PDF, and its tables as CSV and LaTeX.
 
-Every file carries a mark with the kind of report and its own name. Only files with that mark are replaced or removed.
+Only its own files are replaced or removed. The page and each figure carry a mark with the kind of report and their own
+name. A CSV file has no place for one, so the page lists the digests of its tables.
 """
 
 import base64
 import io
+import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -15,12 +18,14 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
+from hf_diversity.core.digests import digest_of
 from hf_diversity.core.files import write_file
 from hf_diversity.core.options import InputError
 from hf_diversity.report.plots import STYLE
 from hf_diversity.report.table import Table
+from hf_diversity.report.table_files import as_csv, as_latex
 
-PAGE, FIGURES, LOCK = "report.html", "figures", ".report.lock"
+PAGE, FIGURES, TABLES, LOCK = "report.html", "figures", "tables", ".report.lock"
 DOTS_PER_INCH = 130
 
 
@@ -60,14 +65,22 @@ def write_page(folder: Path, kind: str, compose: Callable[[], Page]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / LOCK), matplotlib.rc_context(STYLE):
         page = compose()
-        files, images = {}, {}
-        for plot in (block for section in page.sections for block in section.blocks if isinstance(block, Plot)):
+        blocks, files, images = [block for section in page.sections for block in section.blocks], {}, {}
+        for plot in (block for block in blocks if isinstance(block, Plot)):
             png, pdf = (folder / FIGURES / f"{plot.name}.{suffix}" for suffix in ("png", "pdf"))
             files[png], files[pdf] = _render(plot.figure, _mark(kind, png))
             images[plot.name] = base64.b64encode(files[png]).decode()
-        files[folder / PAGE] = _html(page, images, _mark(kind, folder / PAGE)).encode()
+        tables = {
+            folder / TABLES / f"{block.name}.{suffix}": write(block).encode()
+            for block in blocks
+            if isinstance(block, Table) and block.name
+            for suffix, write in (("csv", as_csv), ("tex", as_latex))
+        }
+        digests, earlier = " ".join(_table_mark(*each) for each in tables.items()), _own_tables(folder)
+        files[folder / PAGE] = _html(page, images, _mark(kind, folder / PAGE), digests).encode()
 
         _write_own(kind, files)
+        _replace_tables(earlier, tables)
         for path in (folder / FIGURES).glob("*"):
             if path not in files and path.suffix in (".png", ".pdf") and _is_own(kind, path):
                 path.unlink()
@@ -81,6 +94,38 @@ def write_figure(folder: Path, compose: Callable[[], Plot]) -> Path:
         paths = [folder / FIGURES / f"{plot.name}.{suffix}" for suffix in ("png", "pdf")]
         _write_own("figure", dict(zip(paths, _render(plot.figure, _mark("figure", paths[0])), strict=True)))
     return paths[0]
+
+
+def file_stem(text: str) -> str:
+    """A name that every file system takes. Texts that differ in more than their spaces stay different."""
+    plain = text.replace(", ", ",").replace(" ", "-")
+    return (
+        plain
+        if re.fullmatch(r"[\w=,.+-]{,150}", plain)
+        else f"{re.sub(r'[^a-zA-Z0-9=,.+-]', '_', plain)[:140]}-{digest_of(text, 8)}"
+    )
+
+
+def _own_tables(folder: Path) -> list[Path]:
+    page = (folder / PAGE).read_bytes() if (folder / PAGE).is_file() else b""
+    paths = (path for path in (folder / TABLES).glob("*") if path.suffix in (".csv", ".tex") and path.is_file())
+    return [path for path in paths if _table_mark(path, path.read_bytes()).encode() in page]
+
+
+def _replace_tables(earlier: Sequence[Path], tables: dict[Path, bytes]) -> None:
+    for path in earlier:
+        path.unlink()
+    for path, content in tables.items():
+        if not path.exists():
+            write_file(path, content)
+        elif path.read_bytes() != content:
+            print(
+                f"{path} has been edited, so it is not brought up to date; move it to get a new one.", file=sys.stderr
+            )
+
+
+def _table_mark(path: Path, content: bytes) -> str:
+    return digest_of([path.name, content.hex()], 16)
 
 
 def _write_own(kind: str, files: dict[Path, bytes]) -> None:
@@ -102,11 +147,11 @@ def _render(figure: Figure, mark: str) -> tuple[bytes, bytes]:
     return png.getvalue(), pdf.getvalue()
 
 
-def _html(page: Page, images: dict[str, str], mark: str) -> str:
+def _html(page: Page, images: dict[str, str], mark: str, digests: str) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.tests["a"] = isinstance
     template = environment.from_string((resources.files(__package__) / "page.html.jinja").read_text(encoding="utf-8"))
-    return template.render(page=page, images=images, mark=mark, Plot=Plot, Table=Table, Notice=Notice)
+    return template.render(page=page, images=images, mark=mark, digests=digests, Plot=Plot, Table=Table, Notice=Notice)
 
 
 def _mark(kind: str, path: Path) -> str:

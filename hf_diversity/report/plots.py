@@ -28,7 +28,11 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "text.parse_math": False,  # a $ in an option's value is a dollar sign
 }
-RED, ORANGE, GREEN, BLUE, PURPLE, GREY = "#d1342f", "#eb9a1e", "#3f9e63", "#1f66c1", "#8552a8", "#6b7078"
+# Okabe and Ito's colours, which colour-blind readers can tell apart
+COLOURS = BLUE, RED, GREEN, ORANGE, PURPLE, SKY, BLACK = (
+    "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#000000",
+)  # fmt: skip
+GREY = "#6b7078"
 SHADES = "Lines are means over seeds, and shades span the seeds."
 SPLIT_LINES = {ID: "--", OOD: "-", STRUCTURAL: ":"}
 SPLIT_COLOURS = {ID: GREY, OOD: BLUE, STRUCTURAL: PURPLE}
@@ -43,8 +47,8 @@ def panels(title: str, num_rows: int, num_columns: int, size: tuple[float, float
 
 
 def ramp(count: int) -> list[str]:
-    """Colours for ordered values, from red for the lowest to blue for the highest."""
-    colours = LinearSegmentedColormap.from_list("ramp", [RED, ORANGE, GREEN, BLUE])
+    """Colours for ordered values, from light orange for the lowest to dark blue. They darken steadily."""
+    colours = LinearSegmentedColormap.from_list("ramp", [ORANGE, "#c8566b", "#5a50b0", "#08306b"])
     return [to_hex(colours(place)) for place in np.linspace(1, 0, count)[::-1]]
 
 

@@ -16,14 +16,12 @@ from hf_diversity.core.runs import require_runs
 from hf_diversity.data.folders import TRAIN
 from hf_diversity.report import plots
 from hf_diversity.report.options import PlotOptions
-from hf_diversity.report.page import Plot
+from hf_diversity.report.page import Plot, file_stem
 from hf_diversity.report.settings import Comparison, comparisons_of, show
 from hf_diversity.tasks.descriptions import ID, OOD, Metric, split_name
 
 STEP = "step"
 MAX_PANELS = 60
-# Okabe and Ito's colours, which colour-blind readers can tell apart
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#000000")
 MARKERS = "os^Dv"
 
 
@@ -89,12 +87,10 @@ class Relation:
         plots.legend(figure, max_columns=max(1, int(figure.get_figwidth() * 11 / (6 + max(map(len, labels))))))
         parts = [self.metric, "by", self.x, *filter(None, [self.options.hue, self.options.col, self.options.row])]
         parts += filter(None, [self.options.split])
-        parts += [f"{name}={values[0]}" for name, values in self.options.where.items()]
-        name = "".join(letter if letter.isalnum() or letter in "_-=,." else "_" for letter in "-".join(map(str, parts)))
+        parts += [f"{name}={','.join(map(str, values))}" for name, values in self.options.where.items()]
+        name = file_stem("-".join(map(str, parts)))
         spread = f" {plots.SHADES}" * any(len(setting.runs) > 1 for setting in self.settings)
-        return Plot(
-            name[:150], figure, f"{self.metric} {'over' if self.x == STEP else 'at the end of'} training.{spread}"
-        )
+        return Plot(name, figure, f"{self.metric} {'over' if self.x == STEP else 'at the end of'} training.{spread}")
 
     def _panel(self, axes: Axes, chosen: dict[str, Any], labels: Sequence[str]) -> None:
         split, lines = chosen.pop("", self.splits[0]), defaultdict(list)
@@ -106,9 +102,9 @@ class Relation:
         values = [panel[self.x] for panel in self._facet(self.x)]
         is_numeric = all(type(value) in (int, float) for value in values)
         for number, label in enumerate(labels):
-            colour = COLOURS[number % len(COLOURS)]
+            colour = plots.COLOURS[number % len(plots.COLOURS)]
             style: dict[str, Any] = {"label": label or None}
-            style["linestyle"] = ("-", "--", ":", "-.")[number // len(COLOURS) % 4]
+            style["linestyle"] = ("-", "--", ":", "-.")[number // len(plots.COLOURS) % 4]
             if self.x == STEP:
                 for setting in lines[label]:
                     plots.curve(axes, setting.curves(split, self.metric), colour, **style)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -19,6 +20,10 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     caption: str = ""
+    name: str = ""
+    """The stem of its files. Without one it is only shown."""
+    data: Sequence[Sequence[Any]] = ()
+    """A header and rows for programs to read, if the cells above are meant for people."""
 
     def __str__(self) -> str:
         lines = [self.header, *self.rows]
@@ -70,6 +75,22 @@ def score_table(comparison: Comparison, ranges: bool) -> Table:
     header = [*names, "seeds", "step", *(f"{metric} {split_name(split)}" for split, metric in columns)]
     has_seeds = any(len(setting.runs) > 1 for setting in comparison.settings)
     return Table(header, rows, f"Final scores, {over_seeds}" if has_seeds else "Final scores")
+
+
+def final_scores(comparison: Comparison) -> list[list[Any]]:
+    """A header, and a row for each setting, split and metric."""
+    names = comparison.telling(comparison.varied)
+    rows = [
+        [
+            *(setting.options.get(name) for name in names),
+            *(split, metric, setting.steps[-1], len(setting.runs)),
+            *(float(summary(setting.final(split, metric))) for summary in (np.mean, np.min, np.max)),
+        ]
+        for setting in comparison.ordered(names)
+        for split, metrics in setting.scored.items()
+        for metric in metrics
+    ]
+    return [[*names, "split", "metric", "step", "seeds", "mean", "lowest", "highest"], *rows]
 
 
 def spread(values: Float[np.ndarray, " seed"], ranges: bool = True, style: str = ".3f") -> str:

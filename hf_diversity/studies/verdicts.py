@@ -140,7 +140,7 @@ def verdict_table(verdicts: Sequence[Verdict]) -> Table:
         [f"{claim.statement} ({claim.source})", *cells, claim.measurement, claim.demand]
         for claim, cells in _side_by_side(verdicts, lambda each: f"{each.measured}; {each.reason}")
     ]
-    return Table(["The paper's claim", *columns, "Measurement", "Rule"], rows, tally(verdicts))
+    return Table(["The paper's claim", *columns, "Measurement", "Rule"], rows, tally(verdicts), "verdicts")
 
 
 def short_table(verdicts: Sequence[Verdict]) -> Table:
