@@ -4,6 +4,7 @@ import doctest
 import functools
 import importlib
 import re
+import runpy
 import shlex
 import textwrap
 from pathlib import Path
@@ -141,6 +142,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", ["stats-or-facts", "data-diversity"])
+def test_tables_of_verdicts_are_those_of_their_files(name):
+    text, script = (ROOT / f"docs/{name}.md").read_text(), runpy.run_path(ROOT / "docs/tables.py")
+    assert script["BLOCK"].search(text)
+    assert script["with_tables"](text) == text
 
 
 @by_page

@@ -149,7 +149,7 @@ def test_a_table_is_brought_up_to_date_unless_it_was_edited(tmp_path, capsys):
     write_report(tmp_path)
     assert pd.read_csv(tmp_path / "tables/final-scores.csv")["mean"].tolist() == [1, 0.5]
     assert (tex.read_text(), copy.exists()) == ("my own", True)
-    assert "final-scores.tex has been edited" in capsys.readouterr().err
+    assert "final-scores.tex is not as this report wrote it" in capsys.readouterr().err
 
 
 def test_two_processes_report_at_once_without_torch(tmp_path):

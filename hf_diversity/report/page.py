@@ -119,9 +119,7 @@ def _replace_tables(earlier: Sequence[Path], tables: dict[Path, bytes]) -> None:
         if not path.exists():
             write_file(path, content)
         elif path.read_bytes() != content:
-            print(
-                f"{path} has been edited, so it is not brought up to date; move it to get a new one.", file=sys.stderr
-            )
+            print(f"{path} is not as this report wrote it, so it stays; move it to get a new one.", file=sys.stderr)
 
 
 def _table_mark(path: Path, content: bytes) -> str:

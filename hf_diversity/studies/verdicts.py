@@ -23,6 +23,7 @@ from hf_diversity.studies.results import Missing, Results
 MIN_SEEDS = 3
 SIDES = {"at least": operator.ge, "at most": operator.le, "above": operator.gt}
 OUTCOMES = HOLDS, FAILS, INCONCLUSIVE, UNTESTED = "holds", "does not hold", "inconclusive", "not tested"
+_COLUMNS = ["claim", "statement", "measurement", "rule", "model", "verdict", "seeds", "mean", "lowest", "highest"]
 RULE = (
     "A claim holds if every seed meets its rule, and does not hold if none does. It is inconclusive if the seeds "
     f"disagree, if there are fewer than {MIN_SEEDS}, or if a model that learned nothing is what meets it. It is "
@@ -92,6 +93,13 @@ class Verdict:
     def measured(self) -> str:
         return spread(np.array(self.values))
 
+    def as_row(self) -> list[Any]:
+        """Under `_COLUMNS`."""
+        claim, values = self.claim, self.values
+        summaries = [float(summary(values)) if values else None for summary in (np.mean, np.min, np.max)]
+        about = claim.name, claim.statement, claim.measurement, str(claim.rule)
+        return [*about, self.model, self.outcome, len(values), *summaries]
+
     def as_json(self) -> dict[str, Any]:
         claim, values = self.claim, self.values
         return {
@@ -140,7 +148,8 @@ def verdict_table(verdicts: Sequence[Verdict]) -> Table:
         [f"{claim.statement} ({claim.source})", *cells, claim.measurement, claim.demand]
         for claim, cells in _side_by_side(verdicts, lambda each: f"{each.measured}; {each.reason}")
     ]
-    return Table(["The paper's claim", *columns, "Measurement", "Rule"], rows, tally(verdicts), "verdicts")
+    data = [_COLUMNS, *(verdict.as_row() for verdict in verdicts)]
+    return Table(["The paper's claim", *columns, "Measurement", "Rule"], rows, tally(verdicts), "verdicts", data)
 
 
 def short_table(verdicts: Sequence[Verdict]) -> Table:
