@@ -135,12 +135,12 @@ class SeriesFigures:
                     axes.annotate(
                         f"{split_name(split)}\n{final.mean():.2f}",
                         (centre, final.max()),
-                        (0, 3),
+                        (0, 6),
                         textcoords="offset points",
                         horizontalalignment="center",
                         fontsize=11 if len(finals) <= 2 else 7.5,
                         fontweight="normal" if split == ID else "bold",
-                        bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},  # so that no line crosses it
+                        bbox={"facecolor": "white", "edgecolor": "none", "pad": 0},  # so that no line crosses it
                     )
         every = math.ceil(len(places) / 10)
         axes.set_xticks(places[::every], self._ticks[::every], rotation=20 * (len("".join(self._ticks[::every])) > 36))

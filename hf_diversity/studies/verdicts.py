@@ -146,7 +146,7 @@ def verdict_table(verdicts: Sequence[Verdict]) -> Table:
     columns = [name for model in _models(verdicts) for name in (model or "Verdict", "Mean (range), and why")]
     rows = [
         [f"{claim.statement} ({claim.source})", *cells, claim.measurement, claim.demand]
-        for claim, cells in _side_by_side(verdicts, lambda each: f"{each.measured}; {each.reason}")
+        for claim, cells in _side_by_side(verdicts, lambda each: f"{each.measured}; " * bool(each.values) + each.reason)
     ]
     data = [_COLUMNS, *(verdict.as_row() for verdict in verdicts)]
     return Table(["The paper's claim", *columns, "Measurement", "Rule"], rows, tally(verdicts), "verdicts", data)

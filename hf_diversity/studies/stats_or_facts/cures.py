@@ -89,10 +89,10 @@ def spell_curves(spells: Cases, results: Results) -> Plot:
         plots.curve(axes, results.curves(OOD, "acc_fact", **case), colour, label=label, marker="o", markersize=3)
     plots.step_axis(axes, log=False)
     plots.score_axis(axes, RECALL, results.select())
-    plots.legend(figure)
+    plots.legend(figure, max_columns=3)
     caption = (
         f"A spell is {SPELL:.0%} of the steps at DIV {MIDDLE}, in a run at DIV {LOW}. OOD pairs of a template and a "
-        f"fact are unseen at both DIVs. {plots.SHADES}"
+        f"fact are unseen throughout a run. {plots.SHADES}"
     )
     return Plot("cures-diverse-spell", figure, caption)
 
