@@ -97,8 +97,7 @@ def _rows(choices: list[Choice]) -> list[int]:
 def equal_tokens(trial: Trial) -> list[int]:
     """The default, with only as many tokens as the random sample has."""
     budget = int(trial.tokens[ARMS["random"](trial)].sum())
-    strategy = SelectOptions(budget=budget, budget_unit="tokens").strategy
-    return _rows(trial.pool.select(budget, *strategy, trial.seed, costs=trial.tokens))
+    return _rows(trial.pool.select(budget, seed=trial.seed, costs=trial.tokens))
 
 
 def dpp(trial: Trial) -> list[int]:

@@ -303,9 +303,9 @@ def test_a_budget_of_tokens():
     assert len(select(QUERIES, budget=15 * 6 - 1, budget_unit="tokens")) == 5  # each has 14, and a line break
 
 
-def test_a_budget_of_tokens_keeps_the_mix_of_structures():
+def test_a_budget_of_tokens_is_balanced_as_one_of_rows():
     chosen = select(QUERIES, budget=15 * 21, budget_unit="tokens", explain=True)
-    assert sorted(Counter(row["selection_structure"] for row in chosen).values()) == [1, 4, 16]  # of 4, 16 and 64
+    assert sorted(Counter(row["selection_structure"] for row in chosen).values()) == [3, 6, 12]  # of 4, 16 and 64
 
 
 def test_topics_from_a_column_of_vectors():

@@ -1,3 +1,4 @@
+import itertools
 from collections import Counter
 
 import numpy as np
@@ -51,6 +52,14 @@ def test_a_diverse_pick_takes_each_common_wording_and_no_odd_one():
     prompts.append("pray reveal which learned soul holds forth upon this matter")
     pool = Pool([Example(prompt, "query") for prompt in prompts], ["one"] * len(prompts))
     assert sorted(prompts[row][:3] for row in rows_of(pool.select(2))) == ["nam", "who"]
+
+
+def test_a_diverse_pick_also_takes_rows_that_repeat_a_word():
+    """A model that never sees `x … x` fails on it, and half of these rows are so."""
+    rows = list(itertools.product(range(40), "xy", "xy"))
+    examples = [Example(f"go {a} and {b} to n{kind}", f"n{kind} ( {a} ) ; ( {b} )") for kind, a, b in rows]
+    chosen = rows_of(Pool(examples, [str(row[0]) for row in rows]).select(80))
+    assert 25 <= sum(rows[row][1] == rows[row][2] for row in chosen) <= 55
 
 
 def test_rows_without_a_structure_keep_their_share():

@@ -7,7 +7,8 @@ A row's gain has two terms:
 - Typicality. Its prompt's n-grams count by the share of its structure's other rows that have them, which fades with
   each chosen row of that structure that does.
 
-So a rare word that the model must write is sought out, while an odd paraphrase gains nothing for being odd.
+So a rare word that the model must write is sought out, while an odd paraphrase gains nothing for being odd. An
+n-gram counts as often as the row has it, or rows that repeat a word would never be taken.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from scipy import sparse
 from tqdm import tqdm
 
 from hf_diversity.data.example import Example
-from hf_diversity.structures.ngrams import Tokens, ends, in_chunks, incidence
+from hf_diversity.structures.ngrams import Tokens, ends, in_chunks
 
 NUM_CANDIDATES = 128  # the rows that one pick compares, so that its cost does not grow with the pool
 NUM_EARLY_PICKS, NUM_LATE_CANDIDATES = 2_000, 32  # later picks have less left to gain
@@ -26,22 +27,25 @@ MAX_FEATURES = 64  # a text's n-grams, on average; of longer texts, a fixed shar
 MAX_END = 2_000  # the characters that are read at each end of a text
 COMMON = 0.01  # the share of the pool's prompts that a common n-gram is in
 FADE = 0.3
+NEARLY = 0.98  # the share of the best gain that is as good, so that a slight bias does not decide every pick
 _SIZES = (1, 2, 3)
 _NUM_BUCKETS = 2**22
 _CHUNK_SIZE = 50_000
 
 
 class _Ngrams(NamedTuple):
-    """Each text's hashed n-grams, as a compressed sparse matrix of ones, and its number of tokens."""
+    """Each text's hashed n-grams and how often it has each, as a compressed sparse matrix, and its number of tokens."""
 
     columns: np.ndarray
+    repeats: np.ndarray
     pointers: np.ndarray
     lengths: np.ndarray
 
-    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The n-grams of these rows, end to end, and how many each row has."""
+    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The n-grams of these rows, end to end, their repeats, and how many each row has."""
         sizes = self.pointers[rows + 1] - self.pointers[rows]
-        return self.columns[np.arange(sizes.sum()) + np.repeat(self.pointers[rows + 1] - sizes.cumsum(), sizes)], sizes
+        places = np.arange(sizes.sum()) + np.repeat(self.pointers[rows + 1] - sizes.cumsum(), sizes)
+        return self.columns[places], self.repeats[places], sizes
 
 
 class Features:
@@ -53,10 +57,10 @@ class Features:
             self.prompts = _ngrams([example.prompt for example in examples], bar)
             self.completions = _ngrams([example.completion for example in examples], bar)
 
-    def phrases(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The prompts' n-grams, the same hashed apart for each structure, and how many each row has."""
-        columns, sizes = self.prompts.gather(rows)
-        return columns, (columns + np.repeat(self.groups[rows] * 1_000_003, sizes)) % _NUM_BUCKETS, sizes
+    def phrases(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The prompts' n-grams, the same hashed apart for each structure, their repeats, and how many each row has."""
+        columns, repeats, sizes = self.prompts.gather(rows)
+        return columns, (columns + np.repeat(self.groups[rows] * 1_000_003, sizes)) % _NUM_BUCKETS, repeats, sizes
 
 
 class Coverage:
@@ -69,7 +73,7 @@ class Coverage:
         """Gains are per token, but for at least the median row's, so that neither long nor short rows win."""
         frequencies, self.typicality = np.zeros(_NUM_BUCKETS, np.float32), np.full(_NUM_BUCKETS, -1, np.float32)
         for start in range(0, len(rows), _CHUNK_SIZE):
-            columns, own, _ = features.phrases(rows[start : start + _CHUNK_SIZE])
+            columns, own, *_ = features.phrases(rows[start : start + _CHUNK_SIZE])
             np.add.at(frequencies, columns, np.float32(1))
             np.add.at(self.typicality, own, np.float32(1))
         self.written = np.zeros(_NUM_BUCKETS, np.float32)
@@ -83,18 +87,21 @@ class Coverage:
             size = NUM_CANDIDATES if self.num_taken < NUM_EARLY_PICKS else NUM_LATE_CANDIDATES
             self.num_taken += 1
             window = (start + np.arange(min(left, size))) % left  # it moves round, to give all a chance
-            best = window[self._gains(rows[window], len(rows)).argmax()] if left > 1 else 0
+            gains = self._gains(rows[window], len(rows)) if left > 1 else np.zeros(1)
+            best = window[(gains >= NEARLY * gains.max()).argmax()]
             row, rows[best], start = rows[[best]], rows[left - 1], window[-1] + 1
-            (written, _), (asked, own, _) = self.features.completions.gather(row), self.features.phrases(row)
+            (written, *_), (asked, own, *_) = self.features.completions.gather(row), self.features.phrases(row)
             self.written[written] += 1
             self.asked[asked] += 1
             self.typicality[own] *= FADE
             yield row.item(), int(np.count_nonzero(self.written[written] == 1))
 
     def _gains(self, rows: np.ndarray, size: int) -> np.ndarray:
-        (written, counts), (asked, own, sizes) = self.features.completions.gather(rows), self.features.phrases(rows)
-        of_prompts = _sums(_novelty(self.asked[asked]) + self.typicality[own] / size, sizes)
-        return (_sums(_novelty(self.written[written]), counts) + of_prompts) / self.lengths[rows]
+        written, repeats, sizes = self.features.completions.gather(rows)
+        of_completions = _sums(repeats * _novelty(self.written[written]), sizes)
+        asked, own, repeats, sizes = self.features.phrases(rows)
+        of_prompts = _sums(repeats * (_novelty(self.asked[asked]) + self.typicality[own] / size), sizes)
+        return (of_completions + of_prompts) / self.lengths[rows]
 
 
 def _novelty(counts: np.ndarray) -> np.ndarray:
@@ -111,13 +118,16 @@ def _ngrams(texts: list[str], bar: tqdm) -> _Ngrams:
             rows, hashes = tokens.all_ngrams(_SIZES)
             is_kept = (hashes >> np.uint64(48)) < share * 2**16
             columns = hashes[is_kept] & np.uint64(_NUM_BUCKETS - 1)
-            yield incidence(rows[is_kept], columns, (len(tokens.lengths), _NUM_BUCKETS)), tokens
+            ones, shape = np.ones(len(columns), np.uint16), (len(tokens.lengths), _NUM_BUCKETS)
+            yield sparse.csr_array((ones, (rows[is_kept], columns.astype(np.int32))), shape), tokens
 
     probe = [np.diff(matrix.indptr) for matrix, _ in matrices(len(texts) // 1_000 + 1, 1)]
-    columns, counts, lengths = [], [], []
+    columns, repeats, counts, lengths = [], [], [], []
     for matrix, tokens in matrices(1, MAX_FEATURES / max(np.concatenate(probe).mean(), MAX_FEATURES)):
         columns.append(matrix.indices.astype(np.int32))
+        repeats.append(matrix.data.clip(max=255).astype(np.uint8))
         counts.append(np.diff(matrix.indptr))
         lengths.append(tokens.lengths)
         bar.update(len(tokens.lengths))
-    return _Ngrams(np.concatenate(columns), np.concatenate([[0], *counts]).cumsum(), np.concatenate(lengths))
+    pointers = np.concatenate([[0], *counts]).cumsum()
+    return _Ngrams(np.concatenate(columns), np.concatenate(repeats), pointers, np.concatenate(lengths))

@@ -68,7 +68,7 @@ class SelectOptions(StructureOptions):
     """The model whose tokens are counted. By default each word and each mark is a token."""
     balance: float | None = Field(None, ge=0, le=1)
     """A structure gets rows in proportion to its size to this power: 1 keeps the data's mix, and 0 is even. By default
-    0.5; 1 for a budget of tokens; 0 with num_structures or top_up."""
+    0.5, or 0 with num_structures or top_up."""
     pick: Pick | None = None
     """Which of a structure's rows: diverse takes those that add most to the rest, and random any. By default diverse,
     or random with num_structures or top_up."""
@@ -99,10 +99,7 @@ class SelectOptions(StructureOptions):
 
     @property
     def strategy(self) -> tuple[float, Pick]:
-        """The balance and the pick. Who sets N, or tops up, wants an even M.
-
-        Rare structures tend to be long, so favouring them within a budget of tokens costs too many rows.
-        """
+        """The balance and the pick. Who sets N, or tops up, wants an even M."""
         is_even = bool(self.num_structures or self.top_up)
-        balance = 0 if is_even else 1 if self.budget_unit == "tokens" else DEFAULT_BALANCE
+        balance = 0 if is_even else DEFAULT_BALANCE
         return balance if self.balance is None else self.balance, self.pick or ("random" if is_even else "diverse")
