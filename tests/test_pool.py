@@ -54,12 +54,14 @@ def test_a_diverse_pick_takes_each_common_wording_and_no_odd_one():
     assert sorted(prompts[row][:3] for row in rows_of(pool.select(2))) == ["nam", "who"]
 
 
-def test_a_diverse_pick_also_takes_rows_that_repeat_a_word():
+def test_a_large_diverse_pick_also_takes_rows_that_repeat_a_word_and_still_seeks_new_words():
     """A model that never sees `x … x` fails on it, and half of these rows are so."""
-    rows = list(itertools.product(range(40), "xy", "xy"))
-    examples = [Example(f"go {a} and {b} to n{kind}", f"n{kind} ( {a} ) ; ( {b} )") for kind, a, b in rows]
-    chosen = rows_of(Pool(examples, [str(row[0]) for row in rows]).select(80))
-    assert 25 <= sum(rows[row][1] == rows[row][2] for row in chosen) <= 55
+    rows = [(kind, a, b, f"{a} ; {b}") for kind, a, b in itertools.product(range(1_000), "xy", "xy")]
+    rows += [(kind, "x", "z", f"x ; z{kind}") for kind in range(0, 1_000, 100)]
+    examples = [Example(f"{a} and {b}, number {kind}", completion) for kind, a, b, completion in rows]
+    chosen = [rows[row] for row in rows_of(Pool(examples, [str(row[0]) for row in rows]).select(1_000, balance=0))]
+    assert 300 <= sum(a == b for _, a, b, _ in chosen) <= 550
+    assert sum(b == "z" for _, _, b, _ in chosen) == 10
 
 
 def test_rows_without_a_structure_keep_their_share():

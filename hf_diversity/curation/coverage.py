@@ -7,8 +7,10 @@ A row's gain has two terms:
 - Typicality. Its prompt's n-grams count by the share of its structure's other rows that have them, which fades with
   each chosen row of that structure that does.
 
-So a rare word that the model must write is sought out, while an odd paraphrase gains nothing for being odd. An
-n-gram counts as often as the row has it, or rows that repeat a word would never be taken.
+So a rare word that the model must write is sought out, while an odd paraphrase gains nothing for being odd.
+
+Gains have blind spots. A row that repeats a word has fewer distinct n-grams, so it always loses, and a model would
+never see one. So once the chosen rows bring little, picks are random, but for a row that brings a new n-gram.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,7 +21,7 @@ from scipy import sparse
 from tqdm import tqdm
 
 from hf_diversity.data.example import Example
-from hf_diversity.structures.ngrams import Tokens, ends, in_chunks
+from hf_diversity.structures.ngrams import Tokens, ends, in_chunks, incidence
 
 NUM_CANDIDATES = 128  # the rows that one pick compares, so that its cost does not grow with the pool
 NUM_EARLY_PICKS, NUM_LATE_CANDIDATES = 2_000, 32  # later picks have less left to gain
@@ -27,25 +29,23 @@ MAX_FEATURES = 64  # a text's n-grams, on average; of longer texts, a fixed shar
 MAX_END = 2_000  # the characters that are read at each end of a text
 COMMON = 0.01  # the share of the pool's prompts that a common n-gram is in
 FADE = 0.3
-NEARLY = 0.98  # the share of the best gain that is as good, so that a slight bias does not decide every pick
+ENOUGH, MEMORY = 30, 50  # gains have run out when the n-grams of about the last 50 picks were each in 30 chosen rows
 _SIZES = (1, 2, 3)
 _NUM_BUCKETS = 2**22
 _CHUNK_SIZE = 50_000
 
 
 class _Ngrams(NamedTuple):
-    """Each text's hashed n-grams and how often it has each, as a compressed sparse matrix, and its number of tokens."""
+    """Each text's hashed n-grams, as a compressed sparse matrix of ones, and its number of tokens."""
 
     columns: np.ndarray
-    repeats: np.ndarray
     pointers: np.ndarray
     lengths: np.ndarray
 
-    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The n-grams of these rows, end to end, their repeats, and how many each row has."""
+    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The n-grams of these rows, end to end, and how many each row has."""
         sizes = self.pointers[rows + 1] - self.pointers[rows]
-        places = np.arange(sizes.sum()) + np.repeat(self.pointers[rows + 1] - sizes.cumsum(), sizes)
-        return self.columns[places], self.repeats[places], sizes
+        return self.columns[np.arange(sizes.sum()) + np.repeat(self.pointers[rows + 1] - sizes.cumsum(), sizes)], sizes
 
 
 class Features:
@@ -57,28 +57,32 @@ class Features:
             self.prompts = _ngrams([example.prompt for example in examples], bar)
             self.completions = _ngrams([example.completion for example in examples], bar)
 
-    def phrases(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The prompts' n-grams, the same hashed apart for each structure, their repeats, and how many each row has."""
-        columns, repeats, sizes = self.prompts.gather(rows)
-        return columns, (columns + np.repeat(self.groups[rows] * 1_000_003, sizes)) % _NUM_BUCKETS, repeats, sizes
+    def phrases(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The prompts' n-grams, the same hashed apart for each structure, and how many each row has."""
+        columns, sizes = self.prompts.gather(rows)
+        return columns, (columns + np.repeat(self.groups[rows] * 1_000_003, sizes)) % _NUM_BUCKETS, sizes
 
 
 class Coverage:
     """What each n-gram is still worth in one selection from `rows`."""
 
     def __init__(self, features: Features, rows: np.ndarray) -> None:
-        self.features, self.num_taken = features, 0
+        self.features, self.num_taken, self.recent_novelty = features, 0, 1.0
         lengths = features.prompts.lengths + features.completions.lengths
         self.lengths = np.maximum(lengths, np.median(lengths[rows]) if len(rows) else 0) + 1
         """Gains are per token, but for at least the median row's, so that neither long nor short rows win."""
         frequencies, self.typicality = np.zeros(_NUM_BUCKETS, np.float32), np.full(_NUM_BUCKETS, -1, np.float32)
         for start in range(0, len(rows), _CHUNK_SIZE):
-            columns, own, *_ = features.phrases(rows[start : start + _CHUNK_SIZE])
+            columns, own, _ = features.phrases(rows[start : start + _CHUNK_SIZE])
             np.add.at(frequencies, columns, np.float32(1))
             np.add.at(self.typicality, own, np.float32(1))
         self.written = np.zeros(_NUM_BUCKETS, np.float32)
         self.asked = np.where(frequencies > max(COMMON * len(rows), 1), np.float32(0), np.float32("inf"))
         """The chosen rows that hold each n-gram. A rare one of the prompts is as if it were covered already."""
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.recent_novelty > 1 / ENOUGH
 
     def take(self, rows: np.ndarray) -> Iterator[tuple[int, int]]:
         """One structure's rows, best first, each with the number of new n-grams in its completion."""
@@ -87,21 +91,25 @@ class Coverage:
             size = NUM_CANDIDATES if self.num_taken < NUM_EARLY_PICKS else NUM_LATE_CANDIDATES
             self.num_taken += 1
             window = (start + np.arange(min(left, size))) % left  # it moves round, to give all a chance
-            gains = self._gains(rows[window], len(rows)) if left > 1 else np.zeros(1)
-            best = window[(gains >= NEARLY * gains.max()).argmax()]
+            best = window[self._gains(rows[window], len(rows)).argmax()] if left > 1 else 0
+            best = best if self.is_greedy or self._has_new(rows[[best]]) else window[0]
             row, rows[best], start = rows[[best]], rows[left - 1], window[-1] + 1
-            (written, *_), (asked, own, *_) = self.features.completions.gather(row), self.features.phrases(row)
+            (written, _), (asked, own, _) = self.features.completions.gather(row), self.features.phrases(row)
+            counts = np.concatenate([self.written[written], self.asked[asked]])
+            if self.is_greedy and len(counts := counts[np.isfinite(counts)]):
+                self.recent_novelty += (float(_novelty(counts).mean()) - self.recent_novelty) / MEMORY
             self.written[written] += 1
             self.asked[asked] += 1
             self.typicality[own] *= FADE
             yield row.item(), int(np.count_nonzero(self.written[written] == 1))
 
+    def _has_new(self, rows: np.ndarray) -> bool:
+        return not self.written[self.features.completions.gather(rows)[0]].all()
+
     def _gains(self, rows: np.ndarray, size: int) -> np.ndarray:
-        written, repeats, sizes = self.features.completions.gather(rows)
-        of_completions = _sums(repeats * _novelty(self.written[written]), sizes)
-        asked, own, repeats, sizes = self.features.phrases(rows)
-        of_prompts = _sums(repeats * (_novelty(self.asked[asked]) + self.typicality[own] / size), sizes)
-        return (of_completions + of_prompts) / self.lengths[rows]
+        (written, counts), (asked, own, sizes) = self.features.completions.gather(rows), self.features.phrases(rows)
+        of_prompts = _sums(_novelty(self.asked[asked]) + self.typicality[own] / size, sizes)
+        return (_sums(_novelty(self.written[written]), counts) + of_prompts) / self.lengths[rows]
 
 
 def _novelty(counts: np.ndarray) -> np.ndarray:
@@ -118,16 +126,13 @@ def _ngrams(texts: list[str], bar: tqdm) -> _Ngrams:
             rows, hashes = tokens.all_ngrams(_SIZES)
             is_kept = (hashes >> np.uint64(48)) < share * 2**16
             columns = hashes[is_kept] & np.uint64(_NUM_BUCKETS - 1)
-            ones, shape = np.ones(len(columns), np.uint16), (len(tokens.lengths), _NUM_BUCKETS)
-            yield sparse.csr_array((ones, (rows[is_kept], columns.astype(np.int32))), shape), tokens
+            yield incidence(rows[is_kept], columns, (len(tokens.lengths), _NUM_BUCKETS)), tokens
 
     probe = [np.diff(matrix.indptr) for matrix, _ in matrices(len(texts) // 1_000 + 1, 1)]
-    columns, repeats, counts, lengths = [], [], [], []
+    columns, counts, lengths = [], [], []
     for matrix, tokens in matrices(1, MAX_FEATURES / max(np.concatenate(probe).mean(), MAX_FEATURES)):
         columns.append(matrix.indices.astype(np.int32))
-        repeats.append(matrix.data.clip(max=255).astype(np.uint8))
         counts.append(np.diff(matrix.indptr))
         lengths.append(tokens.lengths)
         bar.update(len(tokens.lengths))
-    pointers = np.concatenate([[0], *counts]).cumsum()
-    return _Ngrams(np.concatenate(columns), np.concatenate(repeats), pointers, np.concatenate(lengths))
+    return _Ngrams(np.concatenate(columns), np.concatenate([[0], *counts]).cumsum(), np.concatenate(lengths))
