@@ -1,7 +1,7 @@
 """Does `select` beat a random sample? Trains a model on each selection, and prints the accuracies.
 
     python benchmarks/selection.py DATA_FOLDER --arms random default --seeds 0 1 2 3
-    python benchmarks/selection.py DATA_FOLDER --model lora --settings cogs:200 scan:200
+    python benchmarks/selection.py DATA_FOLDER --model lora --settings cogs:200 scan:400
 
 Each seed holds out a fifth of the true structures as novel, and some other rows as usual. The arms choose from the
 rest, and see no true structure. Finished runs are kept in --output_dir, so the same command resumes. The arms `dpp` and
@@ -87,7 +87,14 @@ class Trial:
         return np.load(path)[self.rows]
 
     def records(self, rows: Any) -> list[dict[str, str]]:
-        return [{"prompt": self.examples[row].prompt, "completion": self.examples[row].completion} for row in rows]
+        """A pretrained model reads SCAN's `I_TURN_LEFT` as `left`. With six tokens an action, it learns nothing."""
+        spell = _as_words if (self.model, self.name) == ("lora", "scan") else str
+        examples = (self.examples[row] for row in rows)
+        return [{"prompt": each.prompt, "completion": spell(each.completion)} for each in examples]
+
+
+def _as_words(actions: str) -> str:
+    return " ".join(action.rpartition("_")[2].lower() for action in actions.split())
 
 
 def _rows(choices: list[Choice]) -> list[int]:
