@@ -75,11 +75,11 @@ def is_open_ended(references: Sequence[str], kinds: Sequence[Kind]) -> bool:
 
 
 def _judge_number(text: str, reference: str) -> Verdict:
-    if answers.is_right(text, reference):
-        return Verdict(True, answers.is_right(text, reference, strict=True))
-    answer = answers.read_answer(text)
+    answer, expected = answers.answer_to(text, reference), answers.read_reference(reference)
+    if answer.number == expected:
+        return Verdict(True, answer.is_marked)
     if answer.number is None and answer.is_marked:  # a formula, such as 2^{10}
-        return _judge_formula(marks.before_next_question(text), str(answers.read_reference(reference)))
+        return _judge_formula(marks.before_next_question(text), str(expected))
     return Verdict(False, False)
 
 

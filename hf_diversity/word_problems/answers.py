@@ -69,12 +69,15 @@ class Answer(NamedTuple):
 
 def is_right(completion: str, reference: Reference, strict: bool = False) -> bool:
     """Whether the completion's answer equals the reference, a number or a full solution. `strict` demands a mark."""
-    if isinstance(reference, str) and COMPACT_TRACE.fullmatch(reference.strip()):
-        stated = read_trace("compact", completion).answer
-        if stated is not None:  # in a compact circuit trace, the end of the chain is the mark
-            return _last_number(stated) == read_reference(reference)
-    answer = read_answer(completion)
+    answer = answer_to(completion, reference)
     return answer.number == read_reference(reference) and (answer.is_marked or not strict)
+
+
+def answer_to(completion: str, reference: Reference) -> Answer:
+    """If the reference is a compact circuit trace, the end of the completion's chain is a mark."""
+    is_trace = isinstance(reference, str) and COMPACT_TRACE.fullmatch(reference.strip())
+    stated = read_trace("compact", completion).answer if is_trace else None
+    return read_answer(completion) if stated is None else Answer(_last_number(stated), is_marked=True)
 
 
 def has_answered(text: str) -> bool:
