@@ -94,7 +94,7 @@ PLANS: dict[Scale, Plan] = {
         divs=[LOW, MIDDLE, HIGH],
         rows_per_pair=50,
         rows_per_fact=20,
-        overrides=SMALL_WORLD | {"max_steps": 3_000, "num_evals": 24, "batch_size": 48},
+        overrides=SMALL_WORLD | {"max_steps": 3_000, "num_evals": 24, "batch_size": 32},
     ),
     "paper": Plan(
         "the paper's grids, with 3 seeds and 50,000 steps a run.",
