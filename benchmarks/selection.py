@@ -28,6 +28,7 @@ from hf_diversity.core.seeds import stream
 from hf_diversity.curation.options import SelectOptions
 from hf_diversity.curation.pool import Choice, Pool
 from hf_diversity.data.example import Example
+from hf_diversity.scan.grammar import in_words
 from hf_diversity.structures.auto import choose_finder
 from hf_diversity.structures.ngrams import count_tokens
 
@@ -87,14 +88,9 @@ class Trial:
         return np.load(path)[self.rows]
 
     def records(self, rows: Any) -> list[dict[str, str]]:
-        """A pretrained model reads SCAN's `I_TURN_LEFT` as `left`. With six tokens an action, it learns nothing."""
-        spell = _as_words if (self.model, self.name) == ("lora", "scan") else str
+        spell = in_words if (self.model, self.name) == ("lora", "scan") else str
         examples = (self.examples[row] for row in rows)
         return [{"prompt": each.prompt, "completion": spell(each.completion)} for each in examples]
-
-
-def _as_words(actions: str) -> str:
-    return " ".join(action.rpartition("_")[2].lower() for action in actions.split())
 
 
 def _rows(choices: list[Choice]) -> list[int]:

@@ -93,20 +93,20 @@ def test_no_pilot_trains_on_a_held_out_question_or_structure():
         usual, novel = table.round(seed).tests.values()
         assert (len(usual), len(novel), len(kinds_of(novel))) == (20, 20, 2)
         for name in table.selections:
-            trained = table.training_set(name, seed, 48)
+            trained = table.splits(table.selections[name], seed, 48)["train"]
             assert len(trained) == 48
             assert not {*trained} & {*usual}
             assert not kinds_of(trained) & kinds_of(novel)
     assert table.round(0).tests != table.round(1).tests
-    assert len(table.select("--balance 0 --pick diverse", 0, 48).structures.groups) == 12
+    assert len(table.select({"balance": 0}, 0, 48).structures.groups) == 12
 
 
 def test_numbers_of_structures_can_be_raced_on_the_users_own_test():
     wishes = PlanOptions(budget=24, num_structures=[2, 8])
     table = TablePilots(ROWS, ROWS[::10], wishes, {"structure_column": "kind"})
-    assert [len(kinds_of(table.training_set(name, 0, 24))) for name in list(table.selections)[1:]] == [8, 2]
+    assert [len(kinds_of(table.splits(each, 0, 24)["train"])) for each in table.selections.values() if each] == [8, 2]
     assert len(table.round(0).tests["test"]) == 24
-    assert not any(row in ROWS[::10] for row in table.select("random", 0, 200).table.rows)
+    assert not any(row in ROWS[::10] for row in table.select(None, 0, 200).table.rows)
 
 
 def test_no_variant_is_made_of_a_held_out_problem(tmp_path):
@@ -114,7 +114,9 @@ def test_no_variant_is_made_of_a_held_out_problem(tmp_path):
     table = TablePilots(rows, None, PlanOptions(budget=8), {"structure_column": "kind", "top_up": True})
     held = {example.prompt.split()[3] for example in table.round(0).tests["test_usual"]}  # each has its own goods
     assert len(held) == 2
-    assert held.isdisjoint(each.prompt.split()[3] for each in table.training_set(table.default, 0, 30))
+    assert held.isdisjoint(
+        each.prompt.split()[3] for each in table.splits(table.selections[table.default], 0, 30)["train"]
+    )
 
 
 def raced(effects, rng, noise=0.02):

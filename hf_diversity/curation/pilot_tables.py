@@ -34,6 +34,8 @@ USUAL, NOVEL = "test_usual", "test_novel"
 TEST_SIZE, HELD_OUT_SHARE = 250, 0.2  # rows of each kind in a round; the most that a round holds out, of each kind
 MAX_FITTED_ROWS, MAX_LENGTH = 20_000, 512  # of a pilot from scratch
 STRATEGIES = ((DEFAULT_BALANCE, "diverse"), (DEFAULT_BALANCE, "random"), (1, "diverse"), (0, "diverse"))
+Strategy = dict[str, Any] | None
+"""The options of `select` that make a selection. None is a random sample."""
 
 
 class Round(NamedTuple):
@@ -56,10 +58,14 @@ class TablePilots:
         self.leaks = self._leaks([example for split in self.given_tests.values() for example in split])
         self.round = functools.cache(self._hold_out)
         self.selections = {RANDOM: None} | _strategies(self.selecting, wishes)
-        """By name, the options of `select` that make each. The second is the default."""
-        for name in self.selections:  # a budget that cannot be filled is refused before any work
-            self.training_set(
-                name, wishes.seed, wishes.budget if name != RANDOM else max([wishes.budget, *wishes.curve_budgets])
+        """By name. The second is the default."""
+
+    def check_budgets(self) -> None:
+        """One that cannot be filled is refused before any work."""
+        wishes = self.wishes
+        for strategy in self.selections.values():
+            self.splits(
+                strategy, wishes.seed, wishes.budget if strategy else max([wishes.budget, *wishes.curve_budgets])
             )
 
     @property
@@ -72,26 +78,25 @@ class TablePilots:
         settings = sorted(self.training.items()), self.wishes.budget, self.wishes.seed, self.wishes.pilot_share
         return digest_of([self.examples, self.structures.of_rows, self.given_tests, self.wishes.test_size, settings], 8)
 
-    def select(self, name: str, seed: int, budget: int, round_: Round | None = None) -> Selection:
+    def select(self, strategy: Strategy, seed: int, budget: int, round_: Round | None = None) -> Selection:
         """From the rows that a round leaves or, without one, from all but the leaks of the user's test set."""
         tests, excluded = round_ or (self.given_tests, self.leaks)
-        plain = {"top_up": False, "variants": None} if name == RANDOM else {}
-        options = self.selecting.model_copy(
-            update={"budget": budget, "seed": seed} | plain | (self.selections[name] or {})
-        )
+        changes = strategy or {"top_up": False, "variants": None}
+        options = self.selecting.model_copy(update={"budget": budget, "seed": seed} | changes)
         banned = [example.prompt for split in tests.values() for example in split]
-        return choose(self.table, self.structures, options, banned, excluded, at_random=name == RANDOM)
+        return choose(self.table, self.structures, options, banned, excluded, at_random=not strategy)
 
-    def training_set(self, name: str, seed: int, budget: int) -> list[Example]:
+    def splits(self, strategy: Strategy, seed: int, budget: int) -> dict[str, list[Example]]:
         round_ = self.round(seed)
         try:
-            return examples_of(self.select(name, seed, budget, round_).table, self.selecting)
+            chosen = self.select(strategy, seed, budget, round_)
         except InputError as error:
             raise InputError(f"with {len(round_.excluded):,} rows held out for the pilots' tests, {error}") from None
+        return {TRAIN: examples_of(chosen.table, self.selecting), **round_.tests}
 
     def config(self, name: str, seed: int, budget: int, folder: Path) -> RunConfig:
         """Writes the pilot's rows."""
-        splits = {TRAIN: self.training_set(name, seed, budget), **self.round(seed).tests}
+        splits = self.splits(self.selections[name], seed, budget)
         data = (folder / "data" / f"seed{seed}-{digest_of(splits, 8)}").resolve()
         for split, examples in splits.items():
             write_rows(data / f"{split}.jsonl", list(map(_row, examples)))

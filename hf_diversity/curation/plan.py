@@ -57,6 +57,7 @@ def _on_table(
         raise InputError("num_pilots is for circuits; for your own rows, name the N to try as num_structures")
     wishes.metric_for("table")
     table = TablePilots(source, test, wishes, options)
+    table.check_budgets()
     folder = launch.output_dir or Path("runs") / f"plan-{table.identity}"
     suffix = Path(str(source)).suffix if isinstance(source, str | Path) else ""
     own = folder / f"selected{suffix if suffix in ('.json', '.csv', '.tsv', '.parquet') else '.jsonl'}"

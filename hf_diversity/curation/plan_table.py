@@ -47,7 +47,7 @@ class Racer:
             self._train([(name, seed, budget) for name in names])
             race = self._race(metric, obstacle)
 
-        chosen = self.table.select(race.winner, first, budget)
+        chosen = self.table.select(self.table.selections[race.winner], first, budget)
         write_rows(output, chosen.table, overwrite)
         structures = {chosen.structures.of_rows[choice.row] for choice in chosen.choices} - {None}
         found = Recommendation(

@@ -36,6 +36,15 @@ def commands() -> list[Command]:
     return clauses + joined
 
 
+def in_words(actions: str) -> str:
+    """For a pretrained model, which learns nothing where an action takes six of its tokens.
+
+    >>> in_words("I_TURN_LEFT I_JUMP")
+    'left jump'
+    """
+    return " ".join(action.rpartition("_")[2].lower() for action in actions.split())
+
+
 def _phrases() -> Iterator[Command]:
     for verb in VERBS:
         yield Command(verb, f"I_{verb.upper()}", "V")

@@ -26,16 +26,21 @@ class ReproduceOptions(SweepLaunch):
     only: Annotated[str, BeforeValidator(_read_names)] = ""
     """The studies to run, with commas between. Default: all.
     stats-or-facts has data, main, stages, structural, depth, minimal, clustering, heads, authors and cures.
-    data-diversity has bound, encoder, decoder, components, models and gsm8k."""
+    data-diversity has bound, encoder, decoder, deep, balance, balance-lora, small-pretrained, components, models
+    and gsm8k."""
     gsm8k: Path | None = None
     """For data-diversity: a folder with GSM8K's train.jsonl and test.jsonl. Default: openai/gsm8k from the Hub."""
     gsm8k_variants: Path | None = None
     """For data-diversity: what `hf-diversity variants` wrote from GSM8K train with an LLM. Default: made by rule."""
+    cogs: Path | None = None
+    """For data-diversity: COGS's train.tsv, for the studies of balance. Default: they use SCAN alone."""
 
     @model_validator(mode="after")
     def _check_files(self) -> Self:
         if self.gsm8k and not self.gsm8k.is_dir():
             raise InputError(f"gsm8k={self.gsm8k} is no folder; give one that holds train.jsonl and test.jsonl")
+        if self.cogs and not self.cogs.is_file():
+            raise InputError(f"cogs={self.cogs} is no file; give COGS's train.tsv")
         return self
 
 

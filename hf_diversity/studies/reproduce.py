@@ -171,6 +171,8 @@ class Reproduction:
 
     def _shortfall(self, study: Study) -> str | None:
         """Why the study cannot be shown."""
+        if study.is_left_out:
+            return study.caveat
         if study.sequel or not self._has_ended(study) or self._unanalysed([study]):
             return f"the study {study.name} {'was not run' if self._obstacle(study) else 'is not complete'}"
         return None
@@ -184,6 +186,8 @@ class Reproduction:
                 verdicts += [(study, Verdict(claim, {}, UNTESTED, shortfall)) for claim in study.claims]
                 if obstacle := self._obstacle(study):
                     stopped.append(f"Not run: {study.name}: {obstacle}. {study.advice}".strip())
+                elif study.is_left_out:
+                    stopped.append(f"Not run: {study.name}: {shortfall}.")
                 elif study.name not in waiting:
                     waiting.append(study.name)
                 continue

@@ -22,7 +22,7 @@ class Study:
     analyses: Sequence[Analysis] = ()
     """Each is made of every finished run."""
     caveat: str = ""
-    """Why, at this scale, its runs cannot settle its claims."""
+    """Why, at this scale, its runs cannot settle its claims, or why it has none."""
     prepare: Callable[[], None] | None = None
     """Makes what its runs need, before they are trained."""
     advice: str = ""
@@ -32,6 +32,10 @@ class Study:
     """Its model, if the same claims are put to several. The paper's first one has the headline."""
     sequel: Callable[[Results], Mapping[str, Sequence[RunConfig]]] | None = None
     """More grids, which start from the weights of those above, and so are planned when those have ended."""
+
+    @property
+    def is_left_out(self) -> bool:
+        return bool(self.caveat) and not self.grids
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ from matplotlib.axes import Axes
 
 from hf_diversity.report import plots
 from hf_diversity.report.settings import Setting
+from hf_diversity.tasks.descriptions import ID, OOD
 from hf_diversity.tasks.registry import description_of
 
+SPLIT_TITLES = {OOD: "Novel structures", ID: "Seen structures, new operands"}
 COLOURS = (plots.BLUE, plots.ORANGE, plots.GREEN)
 TUNED_METRICS = {"acc_answer": "Generated answers (higher is better)", "loss": "Held-out loss (lower is better)"}
 

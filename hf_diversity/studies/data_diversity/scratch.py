@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
 from hf_diversity.report.plots import SHADES
-from hf_diversity.studies.data_diversity.lines import component_name, final_lines
+from hf_diversity.studies.data_diversity.lines import SPLIT_TITLES, component_name, final_lines
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.thresholds import NOTICEABLE, POSITIVE
 from hf_diversity.studies.verdicts import Claim, Rule
-from hf_diversity.tasks.descriptions import CLASSIFY, ID, OOD, TRACES, Description
+from hf_diversity.tasks.descriptions import CLASSIFY, OOD, TRACES, Description
 
 SIMPLE, COMPLEX = 1, 2  # component depths
-SPLIT_TITLES = {OOD: "Novel structures", ID: "Seen structures, new operands"}
 
 
 @dataclass(frozen=True)
