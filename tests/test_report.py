@@ -6,7 +6,6 @@ import math
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -17,8 +16,7 @@ from hf_diversity.core.runs import Run
 from hf_diversity.report.build import write_report
 from hf_diversity.report.settings import comparisons_of
 from hf_diversity.report.table import final_table
-from hf_diversity.tasks.descriptions import Description
-from hf_diversity.tasks.registry import TASKS
+from hf_diversity.tasks.descriptions import BUILT_IN, Description
 from hf_diversity.training.presets import run_config
 
 
@@ -81,11 +79,7 @@ def test_any_option_can_be_the_axis(tmp_path, first, second, axis, num_series):
 
 
 def test_an_option_that_follows_the_axis_starts_no_series(tmp_path, monkeypatch):
-    monkeypatch.setitem(
-        TASKS,
-        "new",
-        SimpleNamespace(REPORT=Description("New", axis="num_structures", follows_axis=("num_realizations",))),
-    )
+    monkeypatch.setitem(BUILT_IN, "new", Description("New", axis="num_structures", follows_axis=("num_realizations",)))
     runs = []
     for budget, count in [(100, 10), (100, 50), (200, 10), (200, 50)]:
         runs.append(make_run(tmp_path / f"{budget}-{count}"))

@@ -1,5 +1,6 @@
 """The table of subcommands, and those that need no file of their own."""
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -94,6 +95,7 @@ COMMANDS: dict[str, Callable[[Parser, Sequence[str]], None]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(50_000)  # at the default of 700, collections take a tenth of the imports' time
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     run_command(lambda: _dispatch(name, rest))
 

@@ -17,8 +17,7 @@ from hf_diversity.report.build import provenance
 from hf_diversity.report.page import Notice, Page, Plot, Section, write_page
 from hf_diversity.report.settings import settings_of
 from hf_diversity.report.table import run_warnings
-from hf_diversity.tasks.descriptions import TABLE, TRACES
-from hf_diversity.tasks.registry import description_of
+from hf_diversity.tasks.descriptions import TABLE, TRACES, description_of
 
 
 def write_plan_page(folder: Path, advice: Advice, pilots: Pilots, runs: Sequence[Run]) -> Path:

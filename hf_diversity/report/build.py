@@ -99,7 +99,9 @@ def _shared(comparison: Comparison, **options: Any) -> Plot:
 def _with_prefix(section: Section, task: str) -> Section:
     """Keeps the files of several tasks apart."""
     blocks = [
-        replace(block, name=file_stem(f"{task} {block.name}")) if isinstance(block, Plot | Table) else block
+        replace(block, name=file_stem(f"{task} {block.name}"))
+        if isinstance(block, Plot | Table) and block.name
+        else block
         for block in section.blocks
     ]
     return Section(section.title, blocks)

@@ -139,7 +139,6 @@ class SeriesFigures:
                         textcoords="offset points",
                         horizontalalignment="center",
                         fontsize=11 if len(finals) <= 2 else 7.5,
-                        fontweight="normal" if split == ID else "bold",
                         bbox={"facecolor": "white", "edgecolor": "none", "pad": 0},  # so that no line crosses it
                     )
         every = math.ceil(len(places) / 10)

@@ -26,7 +26,7 @@ def heatmap_grid(title: str, metrics: Mapping[str, Metric], columns: Mapping[str
     for row, (name, metric) in zip(grid, metrics.items(), strict=True):
         heatmap_row(list(row), name, metric, list(columns.values()), axis_name)
     for axes in grid[:-1].flat:
-        axes.set_xlabel("")
+        axes.xaxis.set_visible(False)
     for axes, heading in zip(grid[0], columns, strict=True):
         axes.set_title(heading)
     return figure
@@ -49,6 +49,7 @@ def heatmap_row(row: list[Axes], name: str, metric: Metric, columns: Sequence[Co
         plots.step_axis(axes)
         shortest = min((curves.steps[-1] for curves in strips.values()), default=0)
         axes.set_xlim(left=max(axes.get_xlim()[0], shortest / WIDEST_RANGE))
+        axes.yaxis.set_visible(axes is row[0] or list(strips) != list(maps[0]))
     row[0].set_ylabel(axis_name)
     scale, label = ScalarMappable(norm, colours), textwrap.fill(metric.label, 20)
     row[0].figure.colorbar(scale, ax=row, label=label, ticks=MaxNLocator(4), aspect=14, pad=0.015)

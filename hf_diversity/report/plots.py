@@ -24,7 +24,6 @@ STYLE: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "figure.titlesize": 13,
-    "figure.titleweight": "bold",
     "legend.frameon": False,
     "text.parse_math": False,  # a $ in an option's value is a dollar sign
 }

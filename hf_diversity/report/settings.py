@@ -17,8 +17,7 @@ from jaxtyping import Float, Int
 
 from hf_diversity.core.runs import Run, SplitScores
 from hf_diversity.data.folders import TRAIN
-from hf_diversity.tasks.descriptions import BOOKKEEPING, SPLIT_NAMES, Config, Description
-from hf_diversity.tasks.registry import description_of
+from hf_diversity.tasks.descriptions import BOOKKEEPING, SPLIT_NAMES, Config, Description, description_of
 
 SEEDS = ("seed", "data_seed", "training_seed")
 COPY = "copy"  # the made-up option that keeps apart runs with equal configs and equal seeds

@@ -95,13 +95,11 @@ class Verdict:
 
     def as_row(self) -> list[Any]:
         """Under `_COLUMNS`."""
-        claim, values = self.claim, self.values
-        summaries = [float(summary(values)) if values else None for summary in (np.mean, np.min, np.max)]
-        about = claim.name, claim.statement, claim.measurement, str(claim.rule)
-        return [*about, self.model, self.outcome, len(values), *summaries]
+        about = self.claim.name, self.claim.statement, self.claim.measurement, str(self.claim.rule)
+        return [*about, self.model, self.outcome, len(self.values), *self._summaries]
 
     def as_json(self) -> dict[str, Any]:
-        claim, values = self.claim, self.values
+        claim, (mean, *ends) = self.claim, self._summaries
         return {
             "claim": claim.name,
             "model": self.model,
@@ -109,12 +107,16 @@ class Verdict:
             "statement": claim.statement,
             "measurement": claim.measurement,
             "by_seed": self.by_seed,
-            "mean": float(np.mean(values)) if values else None,
-            "range": [min(values), max(values)] if values else None,
+            "mean": mean,
+            "range": ends if self.values else None,
             "rule": claim.demand,
             "verdict": self.outcome,
             "reason": self.reason,
         }
+
+    @property
+    def _summaries(self) -> list[float | None]:
+        return [float(summary(self.values)) if self.values else None for summary in (np.mean, np.min, np.max)]
 
 
 def judge(claim: Claim, results: Results, caveat: str = "") -> Verdict:

@@ -11,7 +11,6 @@ from hf_diversity.core.options import InputError, Options
 from hf_diversity.data.example import Example
 from hf_diversity.data.folders import TRAIN
 from hf_diversity.evaluation.matching import Match
-from hf_diversity.tasks.descriptions import OWN_TASK, Description
 
 if TYPE_CHECKING:
     from hf_diversity.tasks.tokens import Pretrained, Tokens
@@ -28,7 +27,6 @@ class Task(Options):
     PRESET: ClassVar[str] = "scratch"  # where a run starts from when it names no preset
     DEFAULTS: ClassVar[dict[str, Any]] = {}  # of the model's options
     NAMED_BY: ClassVar[tuple[str, ...]] = ()  # the options that every run folder's name shows, beside the seed
-    REPORT: ClassVar[Description] = OWN_TASK
     REPEATS_PROMPTS: ClassVar[bool] = False  # it tests on training prompts by design, so those are no leak
 
     seed: int = Field(0, ge=0)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from hf_diversity.circuits.options import CircuitOptions
 from hf_diversity.data.example import Example
-from hf_diversity.tasks import descriptions
 from hf_diversity.tasks.base import Splits, Task, TextOptions
 
 if TYPE_CHECKING:
@@ -46,14 +45,12 @@ class CircuitsTask(OnCircuits, TextOptions):
     """The model writes a trace, and only its answer counts."""
 
     PRESET = "finetune"
-    REPORT = descriptions.CIRCUITS
 
 
 class TracesTask(OnCircuits):
     """The model writes a trace, and every step counts."""
 
     PRESET = "traces"
-    REPORT = descriptions.TRACES
 
     def score(self, example: Example, completion: str) -> Mapping[str, float]:
         from hf_diversity.circuits.scores import trace_scores
@@ -72,7 +69,6 @@ class ClassifyTask(OnCircuits):
 
     PRESET = "classify"
     DEFAULTS: ClassVar[dict[str, Any]] = {"model_type": "bert"}
-    REPORT = descriptions.CLASSIFY
 
     def example(self, row: Mapping[str, Any]) -> Example:
         return Example(f"{row['expression']}=", str(row["label"]))

@@ -125,6 +125,13 @@ CIRCUITS = replace(
 
 OWN_TASK = replace(TABLE, axis="", axis_label="", is_open=True)
 BOOKKEEPING = ("matched_as_", "open_ended")  # scores that say how the others were made
+BUILT_IN = {"ssdm": SSDM, "traces": TRACES, "classify": CLASSIFY, "circuits": CIRCUITS, "gsm8k": GSM8K, "table": TABLE}
+
+
+def description_of(config: Config) -> Description:
+    """A report imports no code that a run folder names, so a user's task is shown under its metrics' own names."""
+    name = str(config.get("task", "Runs"))
+    return BUILT_IN.get(name) or replace(OWN_TASK, title=name)
 
 
 def split_name(split: str) -> str:

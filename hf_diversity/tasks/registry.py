@@ -1,14 +1,11 @@
 """Tasks by name: the built-in ones, and a user's own as `package.module:Class`."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from hf_diversity.core.imports import import_named
 from hf_diversity.core.options import InputError, unknown
 from hf_diversity.tasks.base import Task
 from hf_diversity.tasks.circuits import CircuitsTask, ClassifyTask, TracesTask
-from hf_diversity.tasks.descriptions import Description
 from hf_diversity.tasks.ssdm import SSDMTask
 from hf_diversity.tasks.tables import GSM8KTask, TableTask
 
@@ -35,9 +32,3 @@ def task_class(given: Any) -> type[Task]:
 
 def task_name(kind: type[Task]) -> str:
     return next((name for name in TASKS if TASKS[name] is kind), f"{kind.__module__}:{kind.__qualname__}")
-
-
-def description_of(config: Mapping[str, Any]) -> Description:
-    """A report imports no code that a run folder names, so a user's task is shown under its metrics' own names."""
-    name = str(config.get("task", "Runs"))
-    return TASKS[name].REPORT if name in TASKS else replace(Task.REPORT, title=name)

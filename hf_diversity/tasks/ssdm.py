@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 class SSDMTask(WorldOptions, Task):
     PRESET = "quick"
     NAMED_BY = ("structure", "div")
-    REPORT = descriptions.SSDM
     REPEATS_PROMPTS = True
 
     test_size: int = Field(256, ge=1, le=1_000_000)

@@ -11,7 +11,6 @@ from hf_diversity.core.options import InputError
 from hf_diversity.data.example import Example
 from hf_diversity.data.folders import TEST
 from hf_diversity.data.options import DataOptions
-from hf_diversity.tasks import descriptions
 from hf_diversity.tasks.base import Splits, Task, TextOptions
 from hf_diversity.word_problems.options import GSM8KOptions
 
@@ -32,7 +31,6 @@ class FromFiles(Task, TextOptions):
 
 class TableTask(FromFiles, DataOptions):
     NAMED_BY = ("dataset",)
-    REPORT = descriptions.TABLE
 
     dataset: str = ""
     """Your own rows: a file, a folder of splits, or a Hub id. `hf-diversity preview` shows how they are read."""
@@ -66,7 +64,6 @@ class TableTask(FromFiles, DataOptions):
 
 class GSM8KTask(GSM8KOptions, FromFiles):
     NAMED_BY = ("arm", "budget")
-    REPORT = descriptions.GSM8K
 
     def splits(self) -> Splits:
         from hf_diversity.word_problems.arms import gsm8k_splits

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 
 from hf_diversity.report import plots
 from hf_diversity.report.settings import Setting
-from hf_diversity.tasks.descriptions import ID, OOD
-from hf_diversity.tasks.registry import description_of
+from hf_diversity.tasks.descriptions import ID, OOD, description_of
 
 SPLIT_TITLES = {OOD: "Novel structures", ID: "Seen structures, new operands"}
 COLOURS = (plots.BLUE, plots.ORANGE, plots.GREEN)
