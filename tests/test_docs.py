@@ -72,9 +72,9 @@ def mock_the_hub(monkeypatch):
     monkeypatch.setattr(datasets, "load_dataset", load_dataset)
 
 
-def write_the_walkthroughs_sweep(_):
+def write_the_tutorials_sweep(_):
     for count in (0, 3):
-        run = Run(Path("runs/celebrities", str(count)))
+        run = Run(Path("runs/facts", str(count)))
         run.start(run_config(div=0.1, num_celebrities=count).identity, "cpu")
         run.add_scores(3000, {"test_ood": {"acc_fact": 0.0, "acc_pos": 0.5}})
 
@@ -91,7 +91,7 @@ def shrink_the_plan(monkeypatch):
 SETUPS = {
     "dataset_scripts/gsm8k/README.md": mock_the_hub,
     "docs/plan.md": shrink_the_plan,
-    "docs/walkthrough.md": write_the_walkthroughs_sweep,
+    "docs/generalization-tutorial.md": write_the_tutorials_sweep,
 }
 
 
@@ -144,8 +144,8 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("name", ["stats-or-facts", "data-diversity"])
-def test_tables_of_verdicts_are_those_of_their_files(name):
+@pytest.mark.parametrize("name", ["options", "stats-or-facts", "data-diversity"])
+def test_generated_tables_follow_their_sources(name):
     text, script = (ROOT / f"docs/{name}.md").read_text(), runpy.run_path(ROOT / "docs/tables.py")
     assert script["BLOCK"].search(text)
     assert script["with_tables"](text) == text
