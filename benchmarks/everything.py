@@ -4,6 +4,7 @@
 
 Each case runs in a fresh process at a small size and at a large one. A command's time includes its start-up; a call's
 leaves out the imports. The last cases run training.py and finetune.py, which time the stock trainers beside ours.
+With OMP_NUM_THREADS=1 a command's time is processor time, which suits a busy machine.
 """
 
 import argparse
@@ -89,19 +90,25 @@ def prepared(command):
     return command.split()
 
 
+def now():
+    if os.environ.get("OMP_NUM_THREADS") != "1":
+        return time.perf_counter()
+    return os.times().children_user + os.times().children_system
+
+
 def measure(command, size):
     """Seconds, and the most bytes that the process and its children held together."""
     few = range(min(size, 100))
     lists = {"range": " ".join(map(str, few)), "rates": " ".join(f"{1 + each}e-4" for each in few)}
     words = prepared(command.format(n=size, tenth=size // 10, **lists))
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryDirectory() as cache:
-        began, peak = time.perf_counter(), 0
+        began, peak = now(), 0
         job = psutil.Popen(words, stdout=output, stderr=output, env=os.environ | {"HF_DATASETS_CACHE": cache})
         while job.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in (job, *job.children(recursive=True))))
-            time.sleep(0.05)
-        seconds = time.perf_counter() - began
+            time.sleep(0.1)
+        seconds = now() - began
         output.seek(0)
         text = output.read()
     if job.returncode:
