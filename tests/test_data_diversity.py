@@ -1,7 +1,9 @@
 """The reproduction of "Data Diversity for Compositional Generalization", on made-up scores. Only toys are trained."""
 
+import itertools
 import json
 import math
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -9,13 +11,14 @@ import pytest
 from hf_diversity import theory
 from hf_diversity.circuits.plan import check_feasible
 from hf_diversity.core.options import InputError
-from hf_diversity.studies.data_diversity import bound
+from hf_diversity.studies.data_diversity import balance, bound
 from hf_diversity.studies.options import ReproduceOptions
 from hf_diversity.studies.reproduce import Reproduction, reproduce
 from hf_diversity.studies.results import Results
 from hf_diversity.studies.verdicts import judge
 
 PAPER = "data-diversity"
+SPLITS = ("test", "test_id", "test_ood", "test_usual", "test_novel")
 ARM_LEADS = {"random": 0, "semantic": 0.1, "duplicate": -0.02}
 
 
@@ -23,9 +26,12 @@ def as_in_the_paper(config) -> float:
     """An accuracy that rises with N for simple components, and peaks early for complex ones."""
     if config.options["task"] == "gsm8k":
         return 0.55 if config.budget is None else 0.4 + config.budget / 50_000 + ARM_LEADS[config.arm]
-    if config.options["task"] == "circuits":
-        struggles = config.component_depth == 3 and "gpt2" in config.model_name_or_path
-        return 0.6 - 0.1 * config.component_depth + config.num_realizations * (0.02 if struggles else -0.01)
+    if "balance" in config.options:
+        return 0.5
+    if config.depth == 4 or config.is_pretrained:
+        is_smaller = "gpt2" in config.model_name_or_path if config.is_pretrained else config.hidden_size == 64
+        struggles = config.component_depth == 3 and is_smaller
+        return 0.9 - 0.1 * config.component_depth + config.num_realizations * (0.02 if struggles else -0.01)
     if config.component_depth == 1:
         return 0.2 + 0.1 * math.log(config.num_structures)
     return 0.5 - 0.02 * math.log(config.num_structures / 60) ** 2
@@ -39,9 +45,7 @@ def made_up(folder: Path, scale: str, accuracy=as_in_the_paper, **options) -> Re
             for share in (0.5, 1):
                 right = share * accuracy(config) + 0.01 * config.seed
                 scores = dict.fromkeys(("accuracy", "acc_trace", "acc_answer"), right) | {"loss": 2.6 - right}
-                run.add_scores(
-                    math.ceil(share * config.max_steps), dict.fromkeys(("test", "test_id", "test_ood"), scores)
-                )
+                run.add_scores(math.ceil(share * config.max_steps), dict.fromkeys(SPLITS, scores))
             run.end("finished", config.max_steps)
     return reproduction
 
@@ -55,7 +59,9 @@ def outcomes(reproduction: Reproduction) -> dict[str, str]:
     }
 
 
-@pytest.mark.parametrize(("scale", "only"), [("quick", "encoder,decoder"), ("paper", "")])
+@pytest.mark.parametrize(
+    ("scale", "only"), [("quick", "encoder,decoder,deep"), ("paper", "encoder,decoder,components,models,gsm8k")]
+)
 def test_every_claim_holds_on_scores_that_follow_the_paper(tmp_path, scale, only):
     assert set(outcomes(made_up(tmp_path, scale, only=only)).values()) == {"holds"}
 
@@ -95,6 +101,46 @@ def test_gsm8k_files_are_checked_before_any_work(tmp_path):
 def test_no_claim_holds_on_flat_scores(tmp_path):
     reproduction = made_up(tmp_path, "quick", lambda config: 0.1, only="encoder,decoder")
     assert set(outcomes(reproduction).values()) == {"does not hold"}
+
+
+def test_realizations_are_not_called_idle_in_models_that_learn_nothing(tmp_path):
+    found = outcomes(made_up(tmp_path, "quick", lambda config: 0.1, only="deep"))
+    assert found["realizations-idle-at-depth-1-from-scratch"] == "inconclusive"
+
+
+def test_quick_leaves_out_the_papers_models_and_says_so(tmp_path):
+    page = reproduce(PAPER, ReproduceOptions(output_dir=tmp_path, only="components,gsm8k")).read_text()
+    assert "Not run: gsm8k: it needs the paper" in page
+    assert not list(tmp_path.glob("**/run.json"))
+
+
+def test_a_lower_balance_spreads_the_same_budget_over_more_structures(tmp_path):
+    words = ["".join(letters) for letters in itertools.product("bdgklmnprst", "aeiou", "bdgklmnprst")]
+    arities = [1] * 480 + [count for count in range(2, 7) for _ in range(25)]
+    lines = [
+        f"{word} goes {count} ways .\t{'go ( agent = Ann , theme = ' * count}{word}{' )' * count}\tin_distribution\r\n"
+        for word, count in zip(words, arities, strict=True)
+    ]
+    (path := tmp_path / "train.tsv").write_text("".join([*lines, "\n", "cat\tcat\tprimitive\n"]), "utf-8-sig")
+    even, mixed, sample = (
+        balance.Selected(corpus="COGS", cogs=path, budget=20, balance=each, test_size=8).splits()
+        for each in (0, 1, None)
+    )
+
+    def depths(split):
+        return Counter(example.completion.count("(") for example in split)
+
+    assert list(depths(even["train"]).values()) == [4] * 5
+    assert depths(mixed["train"])[1] > 12
+    assert len(sample["train"]) == 20
+    assert even["test_novel"] == mixed["test_novel"] == sample["test_novel"]
+    assert depths(even["test_novel"]).keys().isdisjoint(depths(even["train"]))
+
+
+def test_another_file_than_cogs_is_refused(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("prompt,completion\n")
+    with pytest.raises(InputError, match="is not COGS's train"):
+        balance.Selected(corpus="COGS", cogs=path, budget=20, balance=0, test_size=8).splits()
 
 
 def test_a_best_n_beyond_the_grid_decides_nothing(tmp_path):

@@ -12,7 +12,7 @@ from huggingface_hub.errors import GatedRepoError
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from test_finetune_parts import tiny_model, tiny_tokenizer
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaTokenizer, MistralConfig
 
 from hf_diversity import InputError, cli, sweep
 from hf_diversity.core.runs import Run, find_runs
@@ -220,6 +220,24 @@ def test_a_preset_runs_on_a_tiny_model_of_its_architecture(tmp_path, saved, pres
     run = recipe(tmp_path, preset=preset, model_name_or_path=saved / kind, **small)
     assert run.status == "finished"
     assert list(run.scores[2]) == ["test_id", "test_ood", "train"]
+
+
+def test_the_mistral_preset_learns_under_mistrals_own_conventions(tmp_path):
+    """Its tokenizer's class, with bytes for unknown text and no pad token; its config; and weights in bfloat16."""
+    pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *"▁0123456789#", "▁#"]
+    tokenizer = LlamaTokenizer({piece: n for n, piece in enumerate(pieces)}, [("▁", "#")], add_bos_token=True)
+    torch.manual_seed(0)
+    config = MistralConfig(vocab_size=len(pieces), hidden_size=128, intermediate_size=64, num_hidden_layers=1)
+    config.initializer_range = 0.2
+    AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(tmp_path / "model")
+    tokenizer.save_pretrained(tmp_path / "model")
+    assert (tokenizer.pad_token, tokenizer("1\n").tokens()) == (None, ["<s>", "▁", "1", "<0x0A>"])
+
+    rows = [{"prompt": f"{n}{end}", "completion": f"# €\n{2 * n}"} for n, end in ((3, "\n"), (7, ": "))]
+    tables.write_rows(data := tmp_path / "rows.jsonl", rows)
+    options = {"dataset": data, "test_dataset": data, "batch_size": 2, "max_steps": 60, "learning_rate": 0.01}
+    run = recipe(tmp_path / "run", preset="mistral", model_name_or_path=tmp_path / "model", **options)
+    assert [each["completion"].strip() for each in verdicts(run, step=60)] == [row["completion"] for row in rows]
 
 
 def test_gsm8k_is_tuned_on_and_scored(tmp_path, saved):
