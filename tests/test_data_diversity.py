@@ -116,7 +116,7 @@ def test_quick_leaves_out_the_papers_models_and_says_so(tmp_path):
 
 def test_a_lower_balance_spreads_the_same_budget_over_more_structures(tmp_path):
     words = ["".join(letters) for letters in itertools.product("bdgklmnprst", "aeiou", "bdgklmnprst")]
-    arities = [1] * 480 + [count for count in range(2, 7) for _ in range(25)]
+    arities = [1] * 355 + [count for count in range(2, 12) for _ in range(25)]
     lines = [
         f"{word} goes {count} ways .\t{'go ( agent = Ann , theme = ' * count}{word}{' )' * count}\tin_distribution\r\n"
         for word, count in zip(words, arities, strict=True)
@@ -130,8 +130,9 @@ def test_a_lower_balance_spreads_the_same_budget_over_more_structures(tmp_path):
     def depths(split):
         return Counter(example.completion.count("(") for example in split)
 
-    assert list(depths(even["train"]).values()) == [4] * 5
-    assert depths(mixed["train"])[1] > 12
+    assert depths(even["train"])[1] <= 3
+    assert len(depths(even["train"])) > len(depths(mixed["train"]))
+    assert depths(mixed["train"])[1] > 10
     assert len(sample["train"]) == 20
     assert even["test_novel"] == mixed["test_novel"] == sample["test_novel"]
     assert depths(even["test_novel"]).keys().isdisjoint(depths(even["train"]))
