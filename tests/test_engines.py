@@ -36,6 +36,7 @@ SETTINGS = {
     "llama": {"model_type": "llama", "hidden_size": 64, "length": 44, "uneven": True},
     "grouped queries": {"model_type": "llama", "config_overrides": "num_key_value_heads=2,attention_bias=true"},
     "llama in buckets": {"model_type": "llama", "config_overrides": "hidden_act=relu", "uneven": True},
+    "llama with heads of width 6": {"model_type": "llama", "hidden_size": 24, "uneven": True},
     "wide llama": {"model_type": "llama", "hidden_size": 48, "num_heads": 1, "config_overrides": "mlp_bias=true"},
     "encoder": {"model_type": "bert", "num_heads": 16, "num_layers": 1},
     "deep encoder": {"model_type": "bert", "num_heads": 16},

@@ -13,11 +13,9 @@ Names = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, value)) i
 
 class DataOptions(Options):
     prompt_column: str | None = None
-    """What the model is given, or a whole chat. By default prompt, question, problem, instruction, input or messages,
-    in any letter case."""
+    """What the model is given, or a whole chat. By default a usual name, such as prompt or question."""
     completion_column: str | None = None
-    """What it learns to write, such as a worked solution. By default completion, solution, response, output, answer or
-    target."""
+    """What it learns to write, such as a worked solution. By default a usual name, such as completion or answer."""
     answer_column: str | None = None
     """What a generated completion is judged by. By default answer, or else the completion."""
     prompt_template: str | None = None

@@ -11,10 +11,9 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 from torch.nn.functional import embedding, linear, pad
 
-from hf_diversity.kernels.cpu_packed_attention import PackedAttention
+from hf_diversity.kernels.cpu_packed_attention import attend
 from hf_diversity.kernels.cpu_pointwise import RMSNorm, SwiGLU
 from hf_diversity.kernels.patching import has_dropout, swaps_attention
-from hf_diversity.kernels.simd import LANES
 
 CLASSES = ("LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM")  # which compute the same
 
@@ -24,8 +23,7 @@ def takes(model: Any) -> bool:
     if kind.__name__ not in CLASSES or not kind.__module__.startswith("transformers."):
         return False
     is_plain = config.hidden_act == "silu" and config.rope_parameters["rope_type"] == "default"
-    fills_lanes = model.model.layers[0].self_attn.head_dim % LANES == 0
-    return is_plain and fills_lanes and swaps_attention(config) and not has_dropout(model)
+    return is_plain and swaps_attention(config) and not has_dropout(model)
 
 
 def logits_at(
@@ -45,7 +43,7 @@ def logits_at(
         heads = _queries_keys_values(attention, layer.input_layernorm, hidden)
         if layer is body.layers[0]:
             hidden, heads = embedding(picks, hidden), embedding(picks, heads)
-        mixed = PackedAttention.apply(heads.view(len(heads), 3, -1, attention.head_dim), edges, cos, sin).flatten(1)
+        mixed = attend(heads.view(len(heads), 3, -1, attention.head_dim), edges, cos, sin).flatten(1)
         if layer is body.layers[-1]:
             hidden, mixed = hidden.index_select(0, places), mixed.index_select(0, places)
         hidden = attention.o_proj(mixed).add_(hidden)

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.functional import pad
 
 from hf_diversity.core.jit import cached_njit
 from hf_diversity.kernels.simd import LANES, exp, full, load, matmul, maximum, store
@@ -138,16 +139,23 @@ def _backward(heads: Any, edges: Any, cos: Any, sin: Any, d_out: Any, grads: Any
         _backward_head(heads[start:stop], head, cos, sin, d_out[start:stop], grads[start:stop])
 
 
+def attend(
+    heads: Float[Tensor, "token 3 head dim"],
+    edges: Int[Tensor, " row+1"],
+    cos: Float[Tensor, "position dim/2"],
+    sin: Float[Tensor, "position dim/2"],
+) -> Float[Tensor, "token head dim"]:
+    """`heads` are the queries, already scaled, the keys and the values. Zeros fill each half of them up to whole lanes."""
+    half = cos.shape[1]
+    if not (missing := -half % (LANES // 2)):
+        return PackedAttention.apply(heads, edges, cos, sin)
+    halves, cos, sin = (pad(each, (0, missing)) for each in (heads.unflatten(-1, (2, half)), cos, sin))
+    return PackedAttention.apply(halves.flatten(-2), edges, cos, sin).unflatten(-1, (2, -1))[..., :half].flatten(-2)
+
+
 class PackedAttention(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        heads: Float[Tensor, "token 3 head dim"],
-        edges: Int[Tensor, " row+1"],
-        cos: Float[Tensor, "position dim/2"],
-        sin: Float[Tensor, "position dim/2"],
-    ) -> Float[Tensor, "token head dim"]:
-        """`heads` are the queries, already scaled, the keys and the values. `dim` is a multiple of LANES."""
+    def forward(ctx: Any, heads: Tensor, edges: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         ctx.inputs = [tensor.detach().contiguous().numpy() for tensor in (heads, edges, cos, sin)]
         out = heads.new_empty(heads[:, 0].shape)
         _forward(*ctx.inputs, out.numpy())

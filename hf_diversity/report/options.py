@@ -31,4 +31,4 @@ class PlotOptions(Options):
         filters = [str(each).partition("=") for each in (given if isinstance(given, list) else [given])]
         for name, _, _ in (each for each in filters if not each[1]):
             raise InputError(f"where={name!r} will not do: write OPTION=VALUE, with commas between several values")
-        return {name: [values, *values.split(",")] for name, _, values in filters}
+        return {name: values.split(",") for name, _, values in filters}

@@ -37,14 +37,19 @@ def steered(folder: Path, options: PlotOptions) -> Plot:
         found = [run.config.get(name) for run in runs]
         if not any(name in run.config for run in runs):
             raise unknown("option", name, runs[0].config)
-        runs = [run for run, own in zip(runs, found, strict=True) if any(is_same(own, value) for value in values)]
+        wanted = [*values, _joined(values)]  # one value may have commas of its own
+        runs = [run for run, own in zip(runs, found, strict=True) if any(is_same(own, value) for value in wanted)]
         if not runs:
-            raise InputError(f"no run has {name}={values[0]}; there are {', '.join(dict.fromkeys(map(show, found)))}")
+            raise InputError(f"no run has {name}={wanted[-1]}; there are {', '.join(dict.fromkeys(map(show, found)))}")
     comparisons = comparisons_of(runs)
     if len(comparisons) != 1:
         problem = "runs of several tasks; choose one, as in --where task=ssdm" if comparisons else "no scores yet"
         raise InputError(f"{folder} has {problem}")
     return Relation(comparisons[0], options).draw()
+
+
+def _joined(values: Sequence[Any]) -> str:
+    return ",".join(map(str, values))
 
 
 class Relation:
@@ -73,7 +78,8 @@ class Relation:
         metric = (
             Metric("Training loss") if (self.splits, self.metric) == ([TRAIN], "loss") else task.metric(self.metric)
         )
-        title = f"{metric.label} against {self._name(self.x)}"
+        filters = [f"{name}={_joined(values)}" for name, values in self.options.where.items()]
+        title = ", ".join([f"{metric.label} against {self._name(self.x)}", *filters])
         figure, grid = plots.panels(title, len(facets[0]), len(facets[1]), (3.8, 2.9))
         labels = list(
             dict.fromkeys(self.comparison.describe(each, self.hues) for each in self.comparison.ordered(self.hues))
@@ -86,8 +92,7 @@ class Relation:
             axes.set_ylabel("")
         plots.legend(figure, max_columns=max(1, int(figure.get_figwidth() * 11 / (6 + max(map(len, labels))))))
         parts = [self.metric, "by", self.x, *filter(None, [self.options.hue, self.options.col, self.options.row])]
-        parts += filter(None, [self.options.split])
-        parts += [f"{name}={','.join(map(str, values))}" for name, values in self.options.where.items()]
+        parts += filter(None, [self.options.split, *filters])
         name = file_stem("-".join(map(str, parts)))
         spread = f" {plots.SHADES}" * any(len(setting.runs) > 1 for setting in self.settings)
         return Plot(name, figure, f"{self.metric} {'over' if self.x == STEP else 'at the end of'} training.{spread}")

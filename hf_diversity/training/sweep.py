@@ -163,7 +163,8 @@ def _train_stack(stack: Job, launch: SweepLaunch, count_steps: Callable[[int], o
 def _progress(jobs: Sequence[Job], disable: bool) -> Iterator[Path]:
     """One bar for all workers. They count their steps in a file, which a thread reads."""
     total = sum(config.max_steps - start_of(config, run).step for job in jobs for config, run in job.items())
-    title, done = f"Training {sum(map(len, jobs))} runs", threading.Event()
+    count, done = sum(map(len, jobs)), threading.Event()
+    title = f"Training {count} run{'s' * (count > 1)}"
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,  # a worker that failed may hold its map
         tqdm(desc=title, total=total, unit="step", smoothing=0.05, disable=disable) as bar,
