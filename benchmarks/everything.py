@@ -49,10 +49,10 @@ CASES = {
     "recipe pretrain": ("steps", 20, 200, f"{RECIPE}/pretrain.py {WORLD} {BRIEFLY} --max_steps {{n}} --output_dir p{{n}}", None),
     "recipe pretrain, traces": ("steps", 10, 100, f"{RECIPE}/pretrain.py --task traces {CIRCUITS} --max_steps {{n}}", None),
     **{
-        f"recipe pretrain, {kind}": ("steps", 10, 100, f"{RECIPE}/pretrain.py --model_type {kind} {BRIEFLY} --max_steps {{n}}", None)
+        f"command pretrain, {kind}": ("steps", 10, 100, f"hf-diversity pretrain --model_type {kind} {BRIEFLY} --max_steps {{n}}", None)
         for kind in ("llama", "gpt_neox", "mamba")
     },
-    "recipe pretrain, table": ("rows", 1_000, 100_000, f"{RECIPE}/pretrain.py --dataset brackets-{{n}}.jsonl {BRIEFLY} --max_steps 50", None),
+    "command pretrain, table": ("rows", 1_000, 100_000, f"hf-diversity pretrain --dataset brackets-{{n}}.jsonl {BRIEFLY} --max_steps 50", None),
     "recipe classify": ("steps", 100, 1_000, f"{RECIPE}/classify.py {CIRCUITS} --max_steps {{n}}", None),
     "recipe finetune": ("steps", 5, 50, f"{RECIPE}/finetune.py {TUNED} --test_size 10 --max_steps {{n}}", None),
     "command score": ("problems a split", 10, 100, f"hf-diversity score distilbert/distilgpt2 {TUNED} --test_size {{n}}", None),

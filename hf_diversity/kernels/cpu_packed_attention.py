@@ -145,7 +145,7 @@ def attend(
     cos: Float[Tensor, "position dim/2"],
     sin: Float[Tensor, "position dim/2"],
 ) -> Float[Tensor, "token head dim"]:
-    """`heads` are the queries, already scaled, the keys and the values. Zeros fill each half of them up to whole lanes."""
+    """`heads` are the queries, already scaled, the keys and the values. Zeros fill them up to whole lanes."""
     half = cos.shape[1]
     if not (missing := -half % (LANES // 2)):
         return PackedAttention.apply(heads, edges, cos, sin)
