@@ -40,7 +40,9 @@ class Muon(torch.optim.Optimizer):
             grads: list[Any] = [weight.grad for weight in batch]
             buffers = self._moments(batch, "momentum_buffer")
             torch._foreach_lerp_(buffers, grads, 1 - momentum)
-            nesterov = torch.stack([_whole(each) for each in torch._foreach_lerp(grads, buffers, momentum)])
+            nesterov = torch.stack(
+                [_whole(grad.lerp(mean, momentum)) for grad, mean in zip(grads, buffers, strict=True)]
+            )
             updates = [_like(weight, update) for weight, update in zip(batch, orthogonalize(nesterov), strict=True)]
             if decay:
                 torch._foreach_mul_(batch, 1 - lr * decay)

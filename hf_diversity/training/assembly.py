@@ -27,6 +27,7 @@ from hf_diversity.training.stack_learner import StackLearner
 
 NO_LIMIT = 2**30
 _checked: dict[object, Any] = {}  # the last model that `check` built; a grid has many of one kind in a row
+_unused: dict[RunConfig, Tokens] = {}  # the last tokens that it made, since a large table is slow to tokenise
 
 
 class Placement(NamedTuple):
@@ -78,7 +79,8 @@ def scratch_model(config: RunConfig, tokens: Tokens, checkpoint: Path | None = N
 
 def check(config: RunConfig, launch: Launch) -> tuple[Tokens, Any]:
     """Refuse, before any training, what the config could not see. Also returns a model, if it is from scratch."""
-    tokens = tokens_of(config, launch)
+    _unused.clear()
+    tokens = _unused[config] = tokens_of(config, launch)
     if not isinstance(config.model, ModelOptions):
         return tokens, None
     kind = config.model, config.start_from, tokens.shape
@@ -92,7 +94,7 @@ def new_learner(
     configs: Sequence[RunConfig], checkpoints: Sequence[Path | None], launch: Launch, placement: Placement
 ) -> Learner:
     """With the weights of each run's checkpoint, if it has one."""
-    tokens, device = [tokens_of(config, launch) for config in configs], placement.device
+    tokens, device = [_unused.pop(config, None) or tokens_of(config, launch) for config in configs], placement.device
     if not configs[0].is_pretrained and not placement.is_stock:
         return StackLearner(configs, tokens, list(map(scratch_model, configs, tokens, checkpoints)), device, launch)
 
