@@ -139,7 +139,7 @@ def test_a_lower_balance_spreads_the_same_budget_over_more_structures(tmp_path):
 
 
 def test_another_file_than_cogs_is_refused(tmp_path):
-    (path := tmp_path / "rows.csv").write_text("prompt,completion\n")
+    (path := tmp_path / "rows.csv").write_text("id,prompt,completion\n1,Say a,a\n")
     with pytest.raises(InputError, match="is not COGS's train"):
         balance.Selected(corpus="COGS", cogs=path, budget=20, balance=0, test_size=8).splits()
 

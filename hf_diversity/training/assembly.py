@@ -94,7 +94,10 @@ def new_learner(
     configs: Sequence[RunConfig], checkpoints: Sequence[Path | None], launch: Launch, placement: Placement
 ) -> Learner:
     """With the weights of each run's checkpoint, if it has one."""
-    tokens, device = [_unused.pop(config, None) or tokens_of(config, launch) for config in configs], placement.device
+    tokens, device = (
+        [_unused.pop(each) if each in _unused else tokens_of(each, launch) for each in configs],
+        placement.device,
+    )
     if not configs[0].is_pretrained and not placement.is_stock:
         return StackLearner(configs, tokens, list(map(scratch_model, configs, tokens, checkpoints)), device, launch)
 

@@ -4,7 +4,6 @@ A balance of 0 spreads the budget evenly, over as many structures as it can. One
 has fewer structures and more rows of the common ones. The paper has no such experiment, so no claim is judged.
 """
 
-import csv
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,8 @@ from hf_diversity.core.digests import digest_of_files
 from hf_diversity.core.options import InputError
 from hf_diversity.curation.pilot_tables import NOVEL, USUAL, TablePilots
 from hf_diversity.curation.pilots import PlanOptions
+from hf_diversity.data.options import DataOptions
+from hf_diversity.data.tables import read_table
 from hf_diversity.report import plots
 from hf_diversity.report.page import Plot
 from hf_diversity.scan.grammar import commands, in_words
@@ -110,8 +111,8 @@ def _pool(cogs: Path | None, budget: int, test_size: int) -> TablePilots:
 
 def _read_cogs(path: Path) -> list[tuple[str, str]]:
     """Rows that only define a word are left out."""
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        rows = [row for row in csv.reader(file, delimiter="\t", quoting=csv.QUOTE_NONE) if any(map(str.strip, row))]
-    if not rows or any(len(row) != 3 for row in rows):
+    rows = read_table(path, None, DataOptions(column_names="sentence,form,kind")).rows
+    pairs = [(row["sentence"], row["form"]) for row in rows if row["kind"] != "primitive"]
+    if sum(" " in str(sentence) and "(" in str(form) for sentence, form in pairs) <= len(pairs) / 2:
         raise InputError(f"cogs={path} is not COGS's train.tsv, whose rows have a sentence, a logical form and a kind")
-    return [(sentence, form) for sentence, form, kind in rows if kind != "primitive"]
+    return pairs

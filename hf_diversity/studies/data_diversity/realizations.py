@@ -104,8 +104,13 @@ def _both_splits(metric: str) -> Panels:
     return {title: (split, metric) for split, title in SPLIT_TITLES.items()}
 
 
+def _decoder(width: int) -> Model:
+    return Model(f"a decoder of width {width}", {"hidden_size": width})
+
+
 FROM_SCRATCH = Pair(
-    *(Model(f"a decoder of width {width}", {"hidden_size": width}) for width in WIDTHS),  # type: ignore[arg-type]
+    _decoder(WIDTHS[0]),
+    _decoder(WIDTHS[1]),
     metric="acc_trace",
     panels=_both_splits("acc_trace"),
     caption="These are not the paper's models, but small Llamas that are trained from scratch to write out each step.",

@@ -71,9 +71,9 @@ class Plan:
         ]
         return {f"{self.model.prefix}minimal": configs}
 
-    def grid(self, seed: int | None = None, **options: Any) -> list[RunConfig]:
+    def grid(self, **options: Any) -> list[RunConfig]:
         return grid(
-            **{"preset": self.model.preset, **self.overrides, **options, "seed": self.seeds if seed is None else seed}
+            **{"preset": self.model.preset, **self.overrides, **options, "seed": options.get("seed", self.seeds)}
         )
 
 
