@@ -28,7 +28,7 @@ from hf_diversity.tasks.descriptions import TABLE
 from hf_diversity.training.grid import grid
 
 Corpus = Literal["SCAN", "COGS"]
-BUDGETS: dict[Corpus, int] = {"SCAN": 400, "COGS": 1_000}  # at which a decoder from scratch gets about half right
+SCRATCH_BUDGETS, LORA_BUDGETS = {"SCAN": 400, "COGS": 1_000}, {"SCAN": 400, "COGS": 200}  # rows
 LINES = {USUAL: ("Usual rows", plots.ORANGE), NOVEL: ("Novel structures", plots.BLUE)}
 
 
@@ -62,10 +62,10 @@ class Selected(Task, TextOptions):
 def studies(scale: Scale, folder: Path, cogs: Path | None, prepare: Callable[[], None] | None) -> list[Study]:
     corpora: dict[Corpus, Path | None] = {"SCAN": None, "COGS": cogs} if cogs else {"SCAN": None}
 
-    def study(name: str, how: str, options: dict[str, Any]) -> Study:
+    def study(name: str, how: str, options: dict[str, Any], budgets: dict[str, int]) -> Study:
         grids = {
             f"{name}-{corpus.lower()}": grid(
-                **{"budget": BUDGETS[corpus]} | options, task=Selected, corpus=corpus, cogs=file, match="text"
+                **{"budget": budgets[corpus]} | options, task=Selected, corpus=corpus, cogs=file, match="text"
             )
             for corpus, file in corpora.items()
         }
@@ -73,8 +73,8 @@ def studies(scale: Scale, folder: Path, cogs: Path | None, prepare: Callable[[],
         return Study(name, f"The trade-off on real data, {how}", grids, [figure], prepare=prepare)
 
     return [
-        study("balance", "from scratch", BALANCE_FROM_SCRATCH[scale]),
-        study("balance-lora", "with LoRA", balance_with_lora(scale, folder)),
+        study("balance", "from scratch", BALANCE_FROM_SCRATCH[scale], SCRATCH_BUDGETS),
+        study("balance-lora", "with LoRA", balance_with_lora(scale, folder), LORA_BUDGETS),
     ]
 
 

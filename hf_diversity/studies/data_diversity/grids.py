@@ -72,8 +72,7 @@ BALANCE_FROM_SCRATCH: dict[Scale, dict[str, Any]] = {
 
 
 def balance_with_lora(scale: Scale, folder: Path) -> dict[str, Any]:
-    """A pretrained model needs fewer rows."""
-    shared = _small_model(scale, folder) | {"budget": 8 if scale == "smoke" else 200, "num_train_epochs": 3}
+    shared = _small_model(scale, folder) | ({"budget": 8} if scale == "smoke" else {"num_train_epochs": 3})
     if scale == "paper":
         return _QUARTERS | shared
     return {"balance": [0, 0.5, 1], "test_size": 100} | shared
