@@ -115,7 +115,7 @@ def test_quick_leaves_out_the_papers_models_and_says_so(tmp_path):
 
 
 def test_a_lower_balance_spreads_the_same_budget_over_more_structures(tmp_path):
-    words = ["".join(letters) for letters in itertools.product("bdgklmnprst", "aeiou", "bdgklmnprst")]
+    words = ["".join(letters) for letters in itertools.product("bdgklmnprst", "aeiou", "bdgklmnprst", "u")]
     arities = [1] * 355 + [count for count in range(2, 12) for _ in range(25)]
     lines = [
         f"{word} goes {count} ways .\t{'go ( agent = Ann , theme = ' * count}{word}{' )' * count}\tin_distribution\r\n"

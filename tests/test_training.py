@@ -275,7 +275,7 @@ def test_two_processes_train_the_same_model_as_one(tmp_path, shell):
 
 def test_a_sweep_spreads_over_the_launchers_processes(tmp_path, shell):
     done = launch_two(shell, "-m", "hf_diversity", "sweep", *flags(TINY), "--seed", 0, 1, "--output_dir", tmp_path)
-    assert done.stderr.count("Training 1 runs: 100%") >= 2
+    assert done.stderr.count("Training 1 run: 100%") >= 2
     assert [run.status for run in find_runs(tmp_path)] == ["finished"] * 2
 
 
