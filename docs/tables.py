@@ -18,25 +18,21 @@ def markdown(header, rows):
     return "".join(f"| {' | '.join(line)} |\n" for line in (header, ["---"] * len(header), *rows))
 
 
-def verdict(row):
-    outcome = row["verdict"].replace("does not hold", "**does not hold**")
-    if row["verdict"] == "not tested" or not row["mean"]:
-        return outcome
-    return f"{outcome} ({float(row['mean']):z.2f})".replace("-", "−")
-
-
 def verdicts(paths):
     """A column for each file and model. A claim that none of them tests has no row."""
     rows = [
         row | {"file": path} for path in paths for row in csv.DictReader((DOCS / path).read_text("utf-8").split("\n"))
     ]
     columns = {(row["file"], row["model"]): Path(row["file"]).stem.rpartition("-")[2] for row in rows}
-    cells = {(row["claim"], row["file"], row["model"]): verdict(row) for row in rows}
+    cells = {
+        (row["claim"], row["file"], row["model"]): row["verdict"].replace("does not hold", "**does not hold**")
+        for row in rows
+    }
     tested = {row["claim"]: row for row in rows if row["verdict"] != "not tested"}
     claims = [tested[claim] for claim in dict.fromkeys(row["claim"] for row in rows) if claim in tested]
     header = [f"{model[:1].upper() + model[1:] or 'Verdict'}, `{scale}`" for (_, model), scale in columns.items()]
-    lines = [[row["statement"], row["rule"], *(cells[row["claim"], *column] for column in columns)] for row in claims]
-    return markdown(["Claim", "Rule", *header], lines)
+    lines = [[row["statement"], *(cells[row["claim"], *column] for column in columns)] for row in claims]
+    return markdown(["Claim", *header], lines)
 
 
 def options(names):
