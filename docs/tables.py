@@ -58,5 +58,5 @@ def with_tables(text):
 
 
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
+    for page in (*DOCS.glob("*.md"), *DOCS.parent.glob("dataset_scripts/*/README.md")):
         page.write_text(with_tables(page.read_text(encoding="utf-8")), encoding="utf-8")

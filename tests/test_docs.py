@@ -144,11 +144,11 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("name", ["options", "stats-or-facts", "data-diversity"])
-def test_generated_tables_follow_their_sources(name):
-    text, script = (ROOT / f"docs/{name}.md").read_text(), runpy.run_path(ROOT / "docs/tables.py")
-    assert script["BLOCK"].search(text)
-    assert script["with_tables"](text) == text
+def test_generated_tables_follow_their_sources():
+    script = runpy.run_path(ROOT / "docs/tables.py")
+    texts = [text for text in map(Path.read_text, PAGES) if script["BLOCK"].search(text)]
+    assert texts
+    assert list(map(script["with_tables"], texts)) == texts
 
 
 @by_page
