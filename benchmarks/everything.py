@@ -107,7 +107,7 @@ def measure(command, size):
         while job.poll() is None:
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, sum(each.memory_info().rss for each in (job, *job.children(recursive=True))))
-            time.sleep(0.1)
+            time.sleep(0.05)
         seconds = now() - began
         output.seek(0)
         text = output.read()

@@ -94,10 +94,8 @@ def new_learner(
     configs: Sequence[RunConfig], checkpoints: Sequence[Path | None], launch: Launch, placement: Placement
 ) -> Learner:
     """With the weights of each run's checkpoint, if it has one."""
-    tokens, device = (
-        [_unused.pop(each) if each in _unused else tokens_of(each, launch) for each in configs],
-        placement.device,
-    )
+    tokens = [_unused.pop(config) if config in _unused else tokens_of(config, launch) for config in configs]
+    device = placement.device
     if not configs[0].is_pretrained and not placement.is_stock:
         return StackLearner(configs, tokens, list(map(scratch_model, configs, tokens, checkpoints)), device, launch)
 
